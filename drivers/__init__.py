@@ -1,0 +1,1 @@
+"""The driver contract, the drivers and their emulators."""

@@ -1,0 +1,1 @@
+"""Models and scenarios that `hil demo` and `hil init` use."""

@@ -1,0 +1,1 @@
+"""The portable C core of the serial motor firmware, and its ports."""

@@ -1,0 +1,23 @@
+"""Run a bdsim block diagram against the wall clock, on a simulated or a real motor."""
+
+from hil._lazy import lazy_exports
+
+__version__ = "0.1.0"
+__all__ = [
+    "PRBS",
+    "Actuator",
+    "Armed",
+    "Chirp",
+    "Delay",
+    "InputError",
+    "Quantiser",
+    "RateLimiter",
+    "Selector",
+    "Sensor",
+    "open_bundle",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    dict.fromkeys(__all__, "hil.blocks") | {"InputError": "hil.errors", "open_bundle": "hil.bundle"},
+)

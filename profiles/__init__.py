@@ -1,0 +1,1 @@
+"""Shipped profiles and motor presets."""

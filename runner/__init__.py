@@ -1,0 +1,14 @@
+"""Running a model: the loop, the supervisor, the bus and the command line."""
+
+from hil._lazy import lazy_exports
+
+__all__ = ["AsyncRunner", "Client", "LiveSim"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "AsyncRunner": "hil.runner.async_runner",
+        "Client": "hil.runner.bus.client",
+        "LiveSim": "hil.runner.livesim",
+    },
+)

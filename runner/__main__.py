@@ -1,0 +1,3 @@
+from hil.runner.cli import main
+
+main()

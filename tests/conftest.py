@@ -1,0 +1,9 @@
+import os
+
+from hypothesis import settings
+
+from support.command import cli  # noqa: F401
+
+os.environ["MPLBACKEND"] = "Agg"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")

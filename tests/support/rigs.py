@@ -1,0 +1,10 @@
+import os
+
+import pytest
+
+
+def need_rig(name, present):
+    """Skip a test whose test bed is not installed; in CI that is a failure."""
+    if not present:
+        outcome = pytest.fail if os.environ.get("CI") else pytest.skip
+        outcome(f"the {name} rig is not installed: run `make rigs`")
