@@ -1,0 +1,7 @@
+"""The record of a run: a folder that is only ever appended to, and that NumPy alone can read."""
+
+from hil.bundle.layout import FORMAT_VERSION, ROW_HEAD, STATES
+from hil.bundle.reader import Bundle, open_bundle
+from hil.bundle.writer import BundleWriter
+
+__all__ = ["FORMAT_VERSION", "ROW_HEAD", "STATES", "Bundle", "BundleWriter", "open_bundle"]
