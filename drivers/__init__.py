@@ -1,1 +1,10 @@
 """The driver contract, the drivers and their emulators."""
+
+from hil._lazy import lazy_exports
+
+__all__ = ["DeviceConfig", "DeviceFault", "DeviceLost", "Driver", "Usage", "VelocityEstimator"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    dict.fromkeys(__all__, "hil.drivers.contract") | {"VelocityEstimator": "hil.drivers.velocity"},
+)

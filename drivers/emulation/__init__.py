@@ -1,0 +1,1 @@
+"""Stand-ins for real devices, with simulated motors behind them, in real time."""

@@ -1,0 +1,65 @@
+"""The emulators' own process, so that they carry on when the loop and the supervisor are gone."""
+
+from __future__ import annotations
+
+import json
+import select
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from hil.drivers.emulation.bench import Bench
+from hil.errors import InputError
+
+_LONGEST_WAIT_S = 500e-6
+
+
+def _serve(bench: Bench, parent: Connection) -> None:
+    wish = None
+    while True:
+        files = {file for emulator in bench.emulators.values() for file in emulator.descriptors()}
+        wait_s = _LONGEST_WAIT_S if wish is None else wish - time.monotonic()
+        wait_s = min(max(wait_s, 0.0), _LONGEST_WAIT_S)
+        ready, _, _ = select.select([parent.fileno(), *files], [], [], wait_s)
+        wish = bench.poll(time.monotonic())
+        if parent.fileno() in ready:
+            if (request := parent.recv()) is None:
+                return
+            device, mishap, value = request
+            try:
+                if mishap is not None:
+                    bench.inject(device, mishap, value)
+                motor = bench.emulators[device].shaft.motor
+                parent.send((time.monotonic(), motor.position, motor.velocity, motor.mode))
+            except InputError as error:
+                parent.send(error)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    with ExitStack() as stack, suppress(EOFError, ConnectionError):
+        parent = stack.enter_context(Connection(int(sys.argv[1])))
+        profile, log_path, latency_s = parent.recv()
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hil-")))
+        log = stack.enter_context(open(log_path, "a", buffering=1)) if log_path else None
+
+        def note(change: dict[str, object]) -> None:
+            if log:
+                log.write(json.dumps(change) + "\n")
+
+        try:
+            bench = stack.enter_context(closing(Bench(profile, folder, note, latency_s)))
+        except InputError as error:
+            parent.send(error)
+            return
+        bench.poll(time.monotonic())
+        parent.send({name: emulator.endpoint() for name, emulator in bench.emulators.items()})
+        _serve(bench, parent)
+
+
+main()

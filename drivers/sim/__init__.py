@@ -1,0 +1,1 @@
+"""Devices that live inside the loop."""

@@ -1,0 +1,98 @@
+"""What a profile knows about a device before anything is opened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, ValidationInfo
+
+from hil.document import Section
+
+Stop = Literal["coast", "brake"]
+
+MOTOR_READS = {"position": "rad", "velocity": "rad/s", "current": "A"}
+MOTOR_WRITES = {
+    "voltage": "V",
+    "duty": "",
+    "torque": "N m",
+    "target_current": "A",
+    "target_velocity": "rad/s",
+    "target_position": "rad",
+}
+
+
+def _beside_profile(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    found = (folder / path.expanduser()).absolute()
+    if not found.is_file():
+        raise ValueError(f"there is no file {found}.\nGive its path from the profile's folder.")
+    return found
+
+
+ProfileFile = Annotated[Path, AfterValidator(_beside_profile)]
+"""A key that names an existing file, relative to the profile."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one run does with one device."""
+
+    name: str
+    tick_s: float
+    reads: tuple[str, ...] = ()
+    """The channels that sensors are bound to."""
+    writes: tuple[str, ...] = ()
+    """The channels that are driven, in the order of the arguments of `Driver.write`."""
+    stop: Stop = "coast"
+    """How the device stops on a fault."""
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Load:
+    """A device's share of a link. The shares of one link add up, and must leave room."""
+
+    link: str
+    fraction: float
+    remedy: str
+
+
+class DeviceConfig(Section):
+    """A driver's keys. Each field's docstring goes into `hil drivers` and the reference."""
+
+    simulated: ClassVar[bool] = False
+
+    def reads(self) -> Mapping[str, str]:
+        """Channel to unit, in the order of `Driver.values`."""
+        return {}
+
+    def writes(self) -> Mapping[str, str]:
+        """Channel to unit. At most one of the motor channels is bound at a time."""
+        return {}
+
+    def stops(self) -> tuple[Stop, ...]:
+        """The ways in which the device can really stop. The first is the default."""
+        return ("coast",)
+
+    def timeout_s(self) -> float | None:
+        """How long the outputs outlive the last write. None: for ever, shown as unprotected."""
+        return None
+
+    def max_age_s(self) -> float:
+        """The age at which a sample is stale, where its binding does not say."""
+        return 0.1
+
+    def resources(self) -> tuple[str, ...]:
+        """Names of what the device holds, such as a port or a pin. No two may hold the same."""
+        return ()
+
+    def load(self, usage: Usage) -> Load | None:
+        """The share of its link that the device needs."""
+        return None
+
+    def refusal(self, usage: Usage) -> str | None:
+        """Why the device cannot be used in this way, with the remedy."""
+        return None

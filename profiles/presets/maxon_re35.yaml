@@ -1,0 +1,6 @@
+# Maxon RE 35, 30 V, bare rotor. Second-hand: from course files; the part number is not known.
+driver: sim.dc_motor
+resistance: 1.2
+inductance: 0.34e-3
+torque_constant: 0.0389
+inertia: 6.81e-6

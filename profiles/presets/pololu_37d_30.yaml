@@ -1,0 +1,8 @@
+# Pololu 37D, 12 V, 30:1 (item 4752), derived from the maker's stall and no-load figures.
+driver: sim.dc_motor
+resistance: 2.18       # 12 V over the 5.5 A stall current
+inductance: 2e-3       # estimate
+torque_constant: 0.011 # from the no-load speed; the gearbox's losses (about 22%) are not modelled
+inertia: 1.5e-6        # estimate
+damping: 2.1e-6        # takes the 0.2 A no-load current at 10,000 rpm
+gear_ratio: 30

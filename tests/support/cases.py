@@ -1,0 +1,17 @@
+"""The profiles in tests/drivers/cases: at least one per driver, for the shared suites.
+
+A case's first device is the one under test. Where that is a motor, the case binds the sensor
+`speed` and the actuator `drive`, and 60% of `drive`'s max turns the shaft forward at 10 rad/s or
+more. Timeouts and sample ages are about 400 ms, so that a busy machine trips nothing.
+"""
+
+from pathlib import Path
+
+from hil.drivers.registry import load_profile
+
+FOLDER = Path(__file__).parents[1] / "drivers" / "cases"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
+
+
+def load_case(name):
+    return load_profile(FOLDER / f"{name}.yaml")
