@@ -62,10 +62,9 @@ class Table:
         wanted = wanted.strip()
         if wanted.isdecimal() and 1 <= int(wanted) <= len(self.headings):
             return int(wanted) - 1
-        for spell, known in itertools.product(
-            (str.strip, str.casefold), (self.headings, self.names)
-        ):
-            found = [i for i, name in enumerate(known) if name and spell(name) == spell(wanted)]
+        for flags, known in itertools.product((0, re.IGNORECASE), (self.headings, self.names)):
+            same = re.compile(re.escape(wanted), flags).fullmatch
+            found = [i for i, name in enumerate(known) if name and same(name)]
             if len(found) == 1:
                 return found[0]
             if found:

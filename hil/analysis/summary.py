@@ -1,0 +1,105 @@
+"""The summary of a run that `hil inspect --json` prints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hil.analysis import rows
+from hil.analysis.statistics import Durations, Moments
+from hil.bundle import ROW_HEAD, STATES, Bundle
+from hil.errors import InputError, suggest
+
+DEFAULT_METRICS = ("min", "max", "mean", "var", "std")
+METRICS = (*DEFAULT_METRICS, "rms")
+
+
+def summarise(bundle: Bundle, metrics: Sequence[str] = DEFAULT_METRICS) -> dict[str, Any]:
+    """One pass over the rows. The result is strict JSON: what is not finite is None."""
+    for metric in metrics:
+        if metric not in METRICS:
+            raise InputError(
+                f'There is no metric "{metric}". {suggest(metric, METRICS, "Metrics")}'
+            )
+    width = sum(signal.size for signal in bundle.signals.values())
+    moments, lateness, execution = Moments(width), Durations(), Durations()
+    overruns = missed = 0
+    for chunk in bundle.chunks():
+        lateness.add(chunk[:, rows.LATENESS])
+        execution.add(chunk[:, rows.EXECUTION])
+        overruns += int(chunk[:, rows.OVERRUN].sum())
+        missed += int(chunk[:, rows.MISSED].sum())
+        if metrics:
+            moments.add(chunk[:, len(ROW_HEAD) : len(ROW_HEAD) + width])
+    found = moments.result()
+    signals = {}
+    for name, signal in bundle.signals.items():
+        first = bundle.columns(name).start - len(ROW_HEAD)
+        signals[name] = {
+            metric: found[metric][first : first + signal.size].reshape(signal.shape).tolist()
+            for metric in metrics
+        }
+    end = bundle.end or {}
+    plan = bundle.manifest.get("plan") or {}
+    runtime = {key: end.get(key, value) for key, value in _runtime_so_far(bundle).items()}
+    summary = {
+        "schema_version": 1,
+        "model": (bundle.manifest.get("model") or {})
+        | {"islands": plan.get("islands", []), "overrides": plan.get("overrides", {})},
+        "runtime": runtime | {"complete": bundle.complete},
+        "timing": {
+            "period_us": round(bundle.tick_s * 1e6, 9),
+            "overruns": end.get("overruns", overruns),
+            "missed_ticks": end.get("missed_ticks", missed),
+            "lateness_us": lateness.result(),
+            "execution_us": execution.result(),
+        },
+        "signals": signals,
+    }
+    return dict(strict_json(summary))
+
+
+def strict_json(value: Any) -> Any:
+    """The same value, with None for each number that JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def dropped_rows(bundle: Bundle) -> int:
+    reported = sum(event.get("rows", 0) for event in bundle.events if event["kind"] == "dropped")
+    return int((bundle.end or {}).get("dropped_rows", reported))
+
+
+def _runtime_so_far(bundle: Bundle) -> dict[str, Any]:
+    """What the rows and events tell, for a run that wrote no "end"."""
+    state, state_tick, fault = None, -1, None
+    for event in bundle.events:
+        if event["kind"] == "fault":
+            state, state_tick = "faulted", event.get("tick", 0)
+            fault = fault or event.get("message") or event.get("cause")
+        elif event["kind"] == "state":
+            state, state_tick = event.get("state"), event.get("tick", 0)
+            fault = fault if state == "faulted" else None
+    wall_time_s = None
+    if len(bundle):
+        first, last = bundle.rows[0], bundle.rows[-1]
+        if last[rows.TICK] > state_tick and last[rows.STATE] in range(len(STATES)):
+            state = STATES[int(last[rows.STATE])]
+        if _followed_the_wall_clock(bundle):
+            span = last - first
+            wall_time_s = float(span[rows.TICK] * bundle.tick_s + span[rows.LATENESS] * 1e-6)
+    return {
+        "ticks": len(bundle) + dropped_rows(bundle),
+        "wall_time_s": wall_time_s,
+        "state": state,
+        "fault": (fault or "the cause was not recorded") if state == "faulted" else None,
+    }
+
+
+def _followed_the_wall_clock(bundle: Bundle) -> bool:
+    commands = {(event.get("command") or {}).get("type") for event in bundle.events}
+    return bundle.manifest.get("paced", True) and not commands & {"pause", "set_rate", "scrub"}
