@@ -1,0 +1,1 @@
+"""The bus: how browsers, terminals and scripts watch and command a run."""

@@ -1,0 +1,88 @@
+"""Messages to text and back: strict JSON, and a reason for each refusal."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from hil.commands import Command, Switch, parse_command
+from hil.errors import InputError
+from hil.runner.bus import limits
+
+Id = int | str | None
+
+_ID = re.compile(r'"id"\s*:\s*(\d{1,15})\s*[,}]')
+_FOLDERS = re.compile(r"""(?<![^\s"'`(=:])/(?:[^\s/"']+/)+""")
+_PROSE = ("message", "cause", "fault")
+_TOO_DEEP = f"the message is nested more than {limits.DEPTH} deep."
+
+
+class BadMessage(InputError):
+    def __init__(self, id: Id, message: str) -> None:
+        super().__init__(message)
+        self.id = id
+
+
+def encode(message: Mapping[str, Any]) -> str:
+    return to_json(message, inf_nan_mode="null", fallback=_plain).decode()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def without_paths(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An event, a status or an answer, with each path in its prose cut down to the file's name."""
+    return {
+        key: _FOLDERS.sub("", value).encode(errors="replace").decode()
+        if key in _PROSE and isinstance(value, str)
+        else value
+        for key, value in fields.items()
+    }
+
+
+def decode(text: str) -> tuple[Id, Command]:
+    """A client's message as its id and its command. Raises BadMessage."""
+    if len(text) > limits.MESSAGE_BYTES or len(text.encode()) > limits.MESSAGE_BYTES:
+        cause = f"the message is too large: the limit is {limits.MESSAGE_BYTES} bytes."
+        raise BadMessage(_guess_id(text), cause)
+    try:
+        fields = from_json(text)
+    except ValueError as error:
+        cause = _TOO_DEEP if "recursion" in str(error) else f"the message is not JSON: {error}."
+        raise BadMessage(_guess_id(text), cause) from None
+    if not isinstance(fields, dict):
+        raise BadMessage(None, 'a command is a JSON object, such as {"id": 1, "type": "arm"}.')
+    id = fields.pop("id", None)
+    id_is_sound = id is None or (type(id) in (int, str) and len(str(id)) <= 64)
+    if fields.get("type") == "estop":
+        # Whatever else is wrong with it, the sender wants the motor stopped.
+        return id if id_is_sound else None, Switch(type="estop")
+    if not id_is_sound:
+        raise BadMessage(None, "id must be an integer or a string, of at most 64 characters.")
+    try:
+        for key, value in fields.items():
+            _check(key, value, 2)
+        return id, parse_command(fields)
+    except InputError as error:
+        raise BadMessage(id, str(error)[:2000]) from None
+
+
+def _guess_id(text: str) -> Id:
+    """So that a client that waits for an answer gets one, even to a message that is not read."""
+    found = _ID.search(text[:200]) or _ID.search(text[-200:])
+    return int(found[1]) if found else None
+
+
+def _check(key: str, value: Any, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth > limits.DEPTH:
+            raise InputError(_TOO_DEEP)
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check(key, inner, depth + 1)
+    elif isinstance(value, int | float) and (abs(value) > 1.7e308 or math.isnan(value)):
+        raise InputError(f"{key[:60]}: a number must be finite, and not NaN or infinite.")

@@ -1,0 +1,106 @@
+"""Reduces the rows of an interval to one delta, in which a one-tick spike still shows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hil.bundle.layout import ROW_HEAD, signals_of
+
+Rows = NDArray[np.float64]
+
+LATENESS_EDGES_US = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000)
+_TICK, BRANCH, _LATENESS, _EXECUTION, _OVERRUN, _MISSED = map(
+    ROW_HEAD.index, ("tick", "branch", "lateness_us", "execution_us", "overrun", "missed")
+)
+_TRACE_POINTS_PER_S = 1000
+_TRACE_VALUES_PER_S = 120_000
+_TRACE_VALUES = 30_000
+
+
+class Digest:
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self._tick_s = float(manifest["tick_s"])
+        self._signals = signals_of(manifest)
+        self._width = sum(signal.size for signal in self._signals)
+        self._columns = slice(len(ROW_HEAD), len(ROW_HEAD) + self._width)
+        self._newest: Rows | None = None
+        self._kept: list[Rows] = []
+        self.kept_values = 0
+        self._overruns = 0
+        self._missed = 0
+
+    @property
+    def branch(self) -> int:
+        return 0 if self._newest is None else int(self._newest[BRANCH])
+
+    def add(self, rows: Rows, keep: bool) -> None:
+        """Count rows of one branch; with `keep`, also hold them for the next delta."""
+        self._overruns += int(rows[:, _OVERRUN].sum())
+        self._missed += int(rows[:, _MISSED].sum())
+        self._newest = rows[-1].copy()
+        if keep:
+            self._kept.append(rows.copy())
+            self.kept_values += rows.size
+
+    def discard(self) -> None:
+        self._kept, self.kept_values = [], 0
+
+    def snapshot(self) -> dict[str, Any]:
+        if self._newest is None:
+            return {"tick": 0, "t": 0.0, "branch": 0, "values": {}}
+        tick = int(self._newest[_TICK])
+        values = self._by_name(self._newest[self._columns])
+        return {"tick": tick, "t": tick * self._tick_s, "branch": self.branch, "values": values}
+
+    def take(self, rate: float) -> dict[str, Any]:
+        """The fields of a delta, for the rows since the last one."""
+        delta = self.snapshot()
+        timing: dict[str, Any] = {"overruns": self._overruns, "missed_ticks": self._missed}
+        if not self._kept:
+            values = delta["values"]
+            return delta | {"rows": 0, "min": values, "max": values, "timing": timing}
+        rows = np.concatenate(self._kept)
+        self.discard()
+        starts = np.arange(0, len(rows), self._rows_per_point(len(rows), rate))
+        low = np.fmin.reduceat(rows[:, self._columns], starts)
+        high = np.fmax.reduceat(rows[:, self._columns], starts)
+        trace = {"t": (rows[starts, _TICK] * self._tick_s).round(9).tolist(), "min": low.T.tolist()}
+        if len(starts) < len(rows):
+            trace["max"] = high.T.tolist()
+        bins = np.searchsorted(LATENESS_EDGES_US, rows[:, _LATENESS], side="right")
+        timing |= {
+            "lateness_max_us": float(rows[:, _LATENESS].max()),
+            "lateness_counts": np.bincount(bins, minlength=len(LATENESS_EDGES_US) + 1).tolist(),
+            "execution_mean_us": float(rows[:, _EXECUTION].mean()),
+            "execution_max_us": float(rows[:, _EXECUTION].max()),
+        }
+        return delta | {
+            "rows": len(rows),
+            "min": self._by_name(np.fmin.reduce(low)),
+            "max": self._by_name(np.fmax.reduce(high)),
+            "timing": timing,
+            "trace": trace,
+        }
+
+    def _rows_per_point(self, count: int, rate: float) -> int:
+        """A wide or fast run gets a coarser trace, so that encoding it takes a bounded time."""
+        wall_s = count * self._tick_s / rate
+        values = min(_TRACE_VALUES_PER_S * wall_s, _TRACE_VALUES)
+        points = max(1.0, min(_TRACE_POINTS_PER_S * wall_s, values / max(1, self._width)))
+        return max(1, math.ceil(count / points - 1e-6))
+
+    def _by_name(self, columns: Rows) -> dict[str, Any]:
+        flat = columns.tolist()
+        values, at = {}, 0
+        for signal in self._signals:
+            if signal.shape:
+                values[signal.name] = columns[at : at + signal.size].reshape(signal.shape).tolist()
+            else:
+                values[signal.name] = flat[at]
+            at += signal.size
+        return values

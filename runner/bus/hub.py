@@ -1,0 +1,210 @@
+"""Passes commands from the clients to the run, and what the run does to every client."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from hil.runner.bus import limits
+from hil.runner.bus.codec import BadMessage, Id, decode, encode, without_paths
+from hil.runner.bus.digest import BRANCH, LATENESS_EDGES_US, Digest, Rows
+from hil.runner.bus.peer import Peer
+from hil.runner.feed import Feed, Status
+
+SCHEMA_VERSION = 1
+FULL = f"the run has its limit of {limits.CLIENTS} clients. Close one. An estop still passes."
+_TOO_FAST = f"too many commands: the rate limit is {limits.COMMANDS_PER_S} a second."
+# Named one by one, since other entries of the manifest hold paths.
+_SHOWN: dict[str, Any] = {
+    "paced": True,
+    "history_s": 0,
+    "scheduling": None,
+    "signals": [],
+    "taps": [],
+    "sensors": [],
+    "actuators": [],
+    "twins": {},
+    "diagram": {"blocks": [], "wires": []},
+    "profiles": [],
+    "recording": None,
+}
+_PAST_EVENTS = 200
+_KEPT_VALUES = 1_000_000
+_STATUS_DELAY_S = 0.05
+_PING_S = 1.0
+
+
+class Hub:
+    def __init__(self, feed: Feed, hz: float) -> None:
+        self.now = time.monotonic
+        self.peers: list[Peer] = []
+        self._feed = feed
+        self._status = feed.status
+        self._hz = hz
+        self._digest = Digest(feed.manifest)
+        self._events: deque[dict[str, Any]] = deque(maxlen=_PAST_EVENTS)
+        self._numbers = itertools.count(1)
+        self._sequence = itertools.count(1)
+        self._run = secrets.token_hex(8)
+        self._ended = False
+        self._loop = asyncio.get_running_loop()
+        self._delta_timer: asyncio.TimerHandle | None = None
+        self._ping_timer: asyncio.TimerHandle | None = None
+
+    def new_origin(self) -> str:
+        return f"client:{next(self._numbers)}"
+
+    def admit(self, peer: Peer) -> bool:
+        """Greet a client, if there is room or a silent one can make room."""
+        if len(self.peers) >= limits.CLIENTS:
+            silent = next((other for other in self.peers if not other.present), None)
+            if silent is None:
+                return False
+            silent.cut_off()
+            self.remove(silent)
+        self.peers.append(peer)
+        peer.send(self._hello(peer.origin))
+        if len(self.peers) == 1 and not self._ended:
+            self._schedule_delta(self._loop.time() + 1 / self._hz)
+            self._ping_timer = self._loop.call_later(_PING_S, self._call_roll)
+        return True
+
+    def remove(self, peer: Peer) -> None:
+        if peer in self.peers:
+            self.peers.remove(peer)
+            self._mark_absent(peer)
+        if not self.peers:
+            self._stop_timers()
+            self._digest.discard()
+
+    def end(self) -> None:
+        self._ended = True
+        self._stop_timers()
+
+    def heard(self, peer: Peer) -> None:
+        peer.heard_at = self.now()
+        peer.present = True
+
+    def command(self, peer: Peer, text: str) -> None:
+        def reply(answer: dict[str, Any]) -> None:
+            peer.send(encode({"type": answer["type"], "id": id} | without_paths(answer)))
+
+        try:
+            id, command = decode(text)
+        except BadMessage as error:
+            refuse(peer, error.id, str(error))
+            return
+        if self._ended:
+            refuse(peer, id, "the run has ended.")
+        elif command.type != "estop" and peer not in self.peers:
+            refuse(peer, id, FULL)
+        elif command.type != "estop" and not peer.may_command(self.now()):
+            refuse(peer, id, _TOO_FAST)
+        else:
+            self._feed.submit(command, peer.origin, reply)
+
+    def on_rows(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        pieces = [rows]
+        if rows[0, BRANCH] != rows[-1, BRANCH]:
+            pieces = np.split(rows, np.flatnonzero(np.diff(rows[:, BRANCH])) + 1)
+        for piece in pieces:
+            kept = self._digest.kept_values
+            if kept > _KEPT_VALUES or (kept and piece[0, BRANCH] != self._digest.branch):
+                self._send_delta()
+            self._digest.add(piece, keep=bool(self.peers))
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        message = {"type": "event"} | without_paths(event)
+        self._events.append(message)
+        if self.peers:
+            if event["kind"] == "end":
+                self._send_delta()
+            text = encode(message)
+            for peer in self.peers:
+                peer.send(text)
+        if event["kind"] == "end":
+            self.end()
+
+    def on_status(self, status: Status) -> None:
+        self._status = status
+        for peer in self.peers:
+            peer.knows_status = False
+        soon = self._loop.time() + _STATUS_DELAY_S
+        if self._delta_timer and self._delta_timer.when() > soon:
+            self._schedule_delta(soon)
+
+    def _hello(self, origin: str) -> str:
+        manifest = self._feed.manifest
+        hello = {
+            "type": "hello",
+            "schema_version": SCHEMA_VERSION,
+            "run": self._run,
+            "client": origin,
+            "model": {"name": (manifest.get("model") or {}).get("name", "")},
+            "tick_s": manifest["tick_s"],
+            "hz": self._hz,
+            "lateness_edges_us": LATENESS_EDGES_US,
+            "snapshot": self._digest.snapshot(),
+            "events": list(self._events),
+        }
+        shown = {key: manifest.get(key) or default for key, default in _SHOWN.items()}
+        shown["paced"] = manifest.get("paced", True)
+        return encode(hello | shown | without_paths(self._status))
+
+    def _schedule_delta(self, due: float) -> None:
+        if self._delta_timer:
+            self._delta_timer.cancel()
+        self._delta_timer = self._loop.call_at(due, self._delta_due, due)
+
+    def _delta_due(self, due: float) -> None:
+        period_s = 1 / self._hz
+        self._schedule_delta(max(due + period_s, self._loop.time() + period_s / 2))
+        self._send_delta()
+
+    def _send_delta(self) -> None:
+        delta = {"type": "delta", "seq": next(self._sequence), "state": self._status["state"]}
+        text = encode(delta | self._digest.take(self._status["rate"]))
+        with_status = ""
+        for peer in self.peers:
+            if not peer.takes_deltas:
+                continue
+            if peer.knows_status:
+                peer.send(text, "delta")
+                continue
+            # Spliced in, so that the rows are encoded once whoever needs the status.
+            with_status = with_status or (
+                f'{text[:-1]},"status":{encode(without_paths(self._status))}}}'
+            )
+            peer.send(with_status, "delta")
+            peer.knows_status = True
+
+    def _call_roll(self) -> None:
+        """A tablet that has left the network closes no socket, and its jog must end too."""
+        self._ping_timer = self._loop.call_later(_PING_S, self._call_roll)
+        for peer in self.peers:
+            if self.now() - peer.heard_at > limits.SILENCE_S:
+                self._mark_absent(peer)
+            peer.ping()
+
+    def _mark_absent(self, peer: Peer) -> None:
+        if peer.present and not self._ended:
+            peer.present = False
+            self._feed.client_left(peer.origin, not any(other.present for other in self.peers))
+
+    def _stop_timers(self) -> None:
+        for timer in (self._delta_timer, self._ping_timer):
+            if timer:
+                timer.cancel()
+        self._delta_timer = self._ping_timer = None
+
+
+def refuse(peer: Peer, id: Id, message: str) -> None:
+    peer.send(encode({"type": "error", "id": id, "message": message}))

@@ -1,0 +1,13 @@
+"""What the bus grants its clients. docs/bus.md states these figures."""
+
+MESSAGE_BYTES = 64 << 10
+FRAME_BYTES = 4 << 20
+"""A longer message is not even read: it closes the connection."""
+DEPTH = 8
+COMMANDS_PER_S = 500
+COMMAND_BURST = 1000
+CLIENTS = 32
+SILENCE_S = 5.0
+"""A client that answers no ping for this long loses its overrides."""
+BACKLOG_BYTES = 16 << 20
+"""A client with more than this waiting for it is cut off, since no event may be skipped."""

@@ -1,0 +1,1 @@
+"""The consoles: the page, the terminal, and the player of recorded runs."""
