@@ -1,0 +1,1 @@
+"""Motor controllers on a CAN bus, through python-can."""

@@ -1,0 +1,116 @@
+"""Carries out the loop's messages. It makes up no frame, and repeats none that was sent."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+import can
+
+from hil.drivers.can import messages
+from hil.drivers.can.adapter.port import WAIT_S
+from hil.drivers.can.adapter.session import Session
+from hil.drivers.can.adapter.uplink import Uplink
+from hil.drivers.can.messages import COMMAND, STOP, STREAM
+
+
+class Adapter:
+    def __init__(self, name: str, parent: socket.socket, up: Uplink) -> None:
+        self._name, self._parent, self._up = name, parent, up
+        self._session: Session | None = None
+
+    def serve(self) -> None:
+        in_order = self._obey()
+        if self._session:
+            # If the loop has died, the supervisor is opening this adapter to stop the motors, and
+            # a shutdown from here could close the channel under it.
+            self._session.close(shut_down=in_order)
+            self._session.wait()
+
+    def _obey(self) -> bool:
+        """True when told to exit; False when the loop has gone."""
+        buffer = bytearray()
+        while True:
+            session = self._session
+            busy = session and not session.outbox.closed
+            if select.select([self._parent], [], [], WAIT_S if busy else None)[0]:
+                try:
+                    data = self._parent.recv(1 << 20)
+                except OSError:
+                    return False
+                if not data:
+                    return False
+                buffer += data
+                for message in _without_overruled(messages.unpack(buffer)):
+                    if message[0] == "exit":
+                        return True
+                    self._carry_out(*message)
+            if session and busy:
+                session.report_blockage()
+
+    def _carry_out(self, what: str | int, *values: Any) -> None:
+        session = self._session
+        if what == "import":
+            _import(*values[1:])
+            self._up.tell("answer", values[0], None)
+        elif what == "watch":
+            self._up.watched = values[0]
+        elif what == "open":
+            if session:
+                session.close()
+            self._session = Session(values[0], self._name, values[1], self._up, session)
+        elif session is None:
+            return
+        elif what == STREAM:
+            session.outbox.stream(*values)
+        elif what == COMMAND:
+            session.outbox.command(*values)
+        elif what == STOP:
+            session.stop(*values)
+        elif what == "job":
+            session.start_job(*values)
+        elif what == "survey":
+            self._up.tell("answer", values[0], session.survey())
+        elif what == "close":
+            session.close()
+
+
+def _without_overruled(batch: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """After a pause of this process, set points and the stop that ended them arrive together."""
+    stops = {message[1]: place for place, message in enumerate(batch) if message[0] == STOP}
+    return [
+        message
+        for place, message in enumerate(batch)
+        if message[0] not in (STREAM, COMMAND) or place > stops.get(message[1], -1)
+    ]
+
+
+def _import(interface: str, modules: list[str]) -> None:
+    # An interface that does not load is reported when the bus is opened.
+    with suppress(Exception):
+        importlib.import_module(can.interfaces.BACKENDS[interface][0])
+    for module in modules:
+        importlib.import_module(module)
+
+
+def main() -> None:
+    # A signal to all of the run's processes must leave this one to send the loop's stop.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    logging.disable()
+    sys.setswitchinterval(200e-6)
+    connection, pipe_out, pipe_in = map(int, sys.argv[1:4])
+    parent = socket.socket(fileno=connection)
+    Adapter(sys.argv[4], parent, Uplink(parent, pipe_out, pipe_in)).serve()
+    # A thread may be stuck in the interface, and a bus left open would complain.
+    os._exit(0)
+
+
+main()

@@ -1,0 +1,158 @@
+"""A bus from its opening to its closing: one thread sends, and one receives."""
+
+from __future__ import annotations
+
+import pkgutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from hil.drivers.can.adapter.outbox import Outbox
+from hil.drivers.can.adapter.port import WAIT_S, Port, PortLost
+from hil.drivers.can.adapter.uplink import Uplink
+from hil.drivers.can.frames import Frame
+from hil.drivers.can.messages import Survey
+
+# An adapter that is closed drops what it has not yet put on the wire.
+_LINGER_S = 0.03
+_LAST_STOPS_S = 0.5
+_MOST_IDENTS = 2048
+
+
+class Job:
+    """Blocking work for one device, such as its set-up. A stop of that device ends it."""
+
+    def __init__(self, outbox: Outbox, owner: int) -> None:
+        self.listener: Callable[[int, bytes], None] | None = None
+        self.cancelled = False
+        self._outbox, self._owner = outbox, owner
+
+    def send(self, frame: Frame) -> None:
+        if self.cancelled or self._outbox.closed:
+            raise InterruptedError("the device was stopped")
+        self._outbox.command(self._owner, [frame])
+
+
+class Session:
+    def __init__(
+        self, number: int, name: str, arguments: dict[str, Any], up: Uplink, last: Session | None
+    ) -> None:
+        self.outbox = Outbox()
+        self._number, self._up = number, up
+        self._port: Port | None = None
+        self._jobs: dict[int, Job] = {}
+        self._lengths: dict[int, int] = {}
+        self._waiting_since: float | None = None
+        self._refused = False
+        self._told: tuple[float | None, bool] = (None, False)
+        self._give_up_at = float("inf")
+        self._shut_down = True
+        self._receiving = True
+        self._sender = threading.Thread(target=self._run, args=(name, arguments, last), daemon=True)
+        self._sender.start()
+
+    def stop(self, owner: int, frames: list[Frame]) -> None:
+        if job := self._jobs.pop(owner, None):
+            job.cancelled = True
+        self.outbox.stop(owner, frames)
+
+    def start_job(self, number: int, owner: int, function: str, arguments: tuple[Any, ...]) -> None:
+        job = self._jobs[owner] = Job(self.outbox, owner)
+
+        def work() -> None:
+            with suppress(InterruptedError):
+                self._up.tell("answer", number, pkgutil.resolve_name(function)(job, *arguments))
+            job.listener = None
+
+        threading.Thread(target=work, daemon=True).start()
+
+    def survey(self) -> Survey:
+        port = self._port
+        counts = (port.state, port.garbage, port.error_frames) if port else (None, 0, 0)
+        return Survey(dict(self._lengths), *counts)
+
+    def report_blockage(self) -> None:
+        """Called from outside the sender, which may be stuck in the interface."""
+        now, since, refused = time.monotonic(), self._waiting_since, self._refused
+        if self._port and self._port.refusing:
+            since, refused = self._told[0] or now, True
+        elif since is None or now - since < WAIT_S:
+            since, refused = None, False
+        if (since, refused) != self._told:
+            self._told = since, refused
+            self._up.tell("blocked", self._number, since, refused)
+
+    def close(self, shut_down: bool = True) -> None:
+        self._shut_down = self._shut_down and shut_down
+        self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_STOPS_S)
+        self.outbox.close()
+
+    def wait(self) -> None:
+        self._sender.join(2 * _LAST_STOPS_S)
+
+    def _run(self, name: str, arguments: dict[str, Any], last: Session | None) -> None:
+        if last:
+            last.wait()
+        try:
+            port = self._port = Port(name, arguments)
+        except PortLost as lost:
+            self._up.tell("lost", self._number, *lost.args)
+            return
+        receiver = threading.Thread(target=self._receive, args=(port,), daemon=True)
+        receiver.start()
+        self._up.tell("opened", self._number)
+        try:
+            self._send(port)
+        except PortLost as lost:
+            self._up.tell("lost", self._number, *lost.args)
+        if self._shut_down:
+            time.sleep(_LINGER_S)
+            self._receiving = False
+            receiver.join(_LAST_STOPS_S)
+        if self._shut_down:
+            port.close()
+
+    def _send(self, port: Port) -> None:
+        purged = True
+        while time.monotonic() < self._give_up_at:
+            entry = self.outbox.first(WAIT_S)
+            if entry is None:
+                if self.outbox.closed:
+                    return
+                if port.has_room:
+                    self._waiting_since, self._refused = None, False
+                continue
+            if entry.stops and not purged:
+                # Only ahead of the first stop, or the purge would take another device's with it.
+                purged = True
+                if self._waiting_since is not None:
+                    port.purge()
+            self._waiting_since = self._waiting_since or time.monotonic()
+            if entry.stops or port.has_room:
+                self._refused = not port.send(entry.frame)
+                if not self._refused:
+                    self.outbox.sent(entry)
+                    purged = entry.stops
+                    if port.has_room:
+                        self._waiting_since = None
+                    continue
+            time.sleep(0.001)
+
+    def _receive(self, port: Port) -> None:
+        try:
+            while self._receiving:
+                if frame := port.receive():
+                    self._pass_on(*frame)
+        except PortLost as lost:
+            self._up.tell("lost", self._number, *lost.args)
+
+    def _pass_on(self, ident: int, data: bytes) -> None:
+        if ident in self._up.watched:
+            self._up.frame(time.monotonic(), ident, data)
+        if len(self._lengths) < _MOST_IDENTS:
+            self._lengths[ident] = len(data)
+        for job in list(self._jobs.values()):
+            if listener := job.listener:
+                listener(ident, data)

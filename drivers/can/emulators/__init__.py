@@ -1,0 +1,1 @@
+"""Emulated drives, behind an emulated slcan adapter."""

@@ -1,0 +1,49 @@
+"""What passes between the loop and the adapter process.
+
+Frames from the bus go up a pipe, as records of one size. All else is a pickled tuple on a socket,
+and one that goes up is announced by a DOORBELL record, so that a tick reads only the pipe.
+"""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from typing import Any, NamedTuple
+
+RECORD = struct.Struct("<dI68p")
+"""The time of arrival, the identifier and the data."""
+DOORBELL = 0xFFFFFFFF
+PIPE_BYTES = 65536 // RECORD.size * RECORD.size
+
+# Frames to send. A stream's frame gives way to a newer one, and a stop purges all that waits.
+STREAM, COMMAND, STOP = range(3)
+
+_LENGTH = struct.Struct("<I")
+
+
+class Survey(NamedTuple):
+    """What the adapter has seen since it was opened."""
+
+    lengths: dict[int, int]
+    """For each identifier heard, the length of its data."""
+    state: str | None
+    """The controller's error state, where the interface tells it."""
+    garbage: int
+    error_frames: int
+
+
+def pack(message: tuple[Any, ...]) -> bytes:
+    body = pickle.dumps(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+def unpack(buffer: bytearray) -> list[tuple[Any, ...]]:
+    """Take the whole messages off the front of the buffer."""
+    messages = []
+    while len(buffer) >= _LENGTH.size:
+        end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
+        if len(buffer) < end:
+            break
+        messages.append(pickle.loads(buffer[_LENGTH.size : end]))
+        del buffer[:end]
+    return messages
