@@ -1,0 +1,193 @@
+"""What an emitter tells the compiler about its block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hil.engine.copying import class_of
+from hil.engine.network import Node
+from hil.engine.timing import Rate
+from hil.engine.wire import Wire, listed
+from hil.errors import InputError
+
+# Above this many products NumPy beats straight-line code.
+_LARGEST_INLINE = 100
+_BEHAVIOUR = ("output", "next", "deriv", "step", "start", "sample")
+
+
+class Motion(Enum):
+    """How a block's output moves between ticks while its inputs stand still."""
+
+    STILL = auto()
+    STEPWISE = auto()
+    MOVING = auto()
+
+
+def product_lines(stem: str, targets: Sequence[str], terms: Sequence[str]) -> list[str]:
+    """Lines for `targets = matrix @ terms`, where `product_slots` holds the matrix."""
+    if not (targets and terms):
+        return [f"{target} = 0.0" for target in targets]
+    if len(targets) * len(terms) > _LARGEST_INLINE:
+        return [f"{listed(targets)} = {stem}.dot(({listed(terms)})).tolist()"]
+    sums = [
+        " + ".join(f"{stem}{i}_{j} * {term}" for j, term in enumerate(terms))
+        for i in range(len(targets))
+    ]
+    return [f"{', '.join(targets)} = {', '.join(sums)}"]
+
+
+def product_slots(stem: str, matrix: Any) -> dict[str, Any]:
+    matrix = np.array(matrix, dtype=float)
+    if matrix.size > _LARGEST_INLINE:
+        return {stem: matrix}
+    rows = enumerate(matrix.tolist())
+    return {f"{stem}{i}_{j}": value for i, row in rows for j, value in enumerate(row)}
+
+
+def clamped(value: str, low: str, high: str) -> str:
+    """An expression for `value` within limits. NaN passes, as it would not through min()."""
+    return f"{high} if {value} > {high} else {low} if {value} < {low} else {value}"
+
+
+class Emitter:
+    """Writes one block's lines. The code reads parameters from slots, never as literals."""
+
+    motion = Motion.STILL
+    # Whether an input that is not finite always gives an output that is not.
+    passes_nan = False
+    # Whether equal inputs, states and parameters always give equal outputs.
+    pure = True
+    # Whether the block is called, rather than written out.
+    slow = False
+    # Whether it samples its inputs in `latch`, and only holds between ticks.
+    latches = False
+    drives = False
+    # On arming: "reset" to the initial state, "seed" from the inputs, or "keep".
+    arming = "keep"
+
+    def __init__(self, node: Node, rate: Rate | None) -> None:
+        self.node, self.block, self.rate = node, node.block, rate
+        self.stem = node.ident
+        self.u: list[Wire] = [port.wire for port in node.inputs]
+        self.y: list[Wire] = node.wires
+        self.x = self.names("x", len(self.initial()))
+        self.dx = self.names("dx", self.block.nstates)
+
+    def names(self, role: str, count: int) -> list[str]:
+        return [f"{self.stem}_{role}{i}" for i in range(count)]
+
+    def slot(self, name: str) -> str:
+        return f"{self.stem}_{name}"
+
+    def each(self, name: str, value: Any, shape: Sequence[int] | int) -> dict[str, Any]:
+        """A parameter's slots, one for each element, which `names(name, ...)` lists."""
+        array = np.broadcast_to(value, shape).ravel()
+        whole = self.y and self.y[0].kind != "float"
+        values = (array if whole else array.astype(float)).tolist()
+        return dict(zip(self.names(name, len(values)), values, strict=True))
+
+    def assign(self, values: Iterable[str], to: Iterable[str] | None = None) -> list[str]:
+        targets = self.y[0].names if to is None else to
+        return [f"{name} = {value}" for name, value in zip(targets, values, strict=True)]
+
+    def operands(self, port: int = 0) -> list[str]:
+        """An input's elements, one for each of the output's, as floats if those are."""
+        wire, out = self.u[port], self.y[0]
+        terms = wire.floats if out.kind == "float" else list(wire.names)
+        if wire.shape == out.shape:
+            return terms
+        places = np.broadcast_to(np.arange(wire.size).reshape(wire.shape), out.shape)
+        return [terms[i] for i in places.ravel()]
+
+    def per_state(self) -> list[str]:
+        """The first input's elements, one for each state."""
+        wire = self.u[0]
+        if wire.size not in (1, len(self.x)):
+            raise self.refusal(
+                f"its input has {wire.size} elements and its state has {len(self.x)}. "
+                "Give it an x0 as long as its input."
+            )
+        return wire.floats * (len(self.x) // wire.size)
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f'block "{self.node.owner}" cannot run: {cause}')
+
+    def fits(self) -> bool:
+        """Whether this emitter can write the block. If none can, bdsim's methods are called."""
+        return all(wire.spread for wire in (*self.u, *self.y))
+
+    def initial(self) -> list[Any]:
+        """The first value of each state variable."""
+        if not self.block.hasstate:
+            return []
+        values: list[Any] = np.asarray(self.block.getstate0(), dtype=float).ravel().tolist()
+        return values
+
+    def slots(self) -> dict[str, Any]:
+        """The values that the lines read, from the block's present parameters."""
+        return {}
+
+    def retuned(self, store: Mapping[str, Any], t: float) -> dict[str, Any]:
+        """What changes in the store when parameters have changed at time `t`."""
+        return self.slots()
+
+    def bound(self) -> dict[str, Any]:
+        """Objects that the lines read, which never change and are no part of a snapshot."""
+        return {}
+
+    def linear(self) -> bool:
+        """Whether, with its present parameters, it is linear in its inputs and states."""
+        return False
+
+    def edge_after(self, t: float, store: Mapping[str, Any]) -> float:
+        """The next time at which its output jumps or bends of its own accord."""
+        return math.inf
+
+    def latch(self) -> list[str]:
+        return []
+
+    def output(self) -> list[str]:
+        return []
+
+    def next(self, to: list[str]) -> list[str]:
+        """Lines that put its next state in `to`, which may be `x` itself."""
+        return []
+
+    def deriv(self) -> list[str]:
+        """Lines that set `dx`."""
+        return []
+
+    def sink(self) -> list[str]:
+        return []
+
+    def seed(self) -> list[str]:
+        """Lines that set its state as if its inputs had always been what they are now."""
+        return []
+
+
+_REGISTRY: dict[type, list[type[Emitter]]] = {}
+_E = TypeVar("_E", bound=type[Emitter])
+
+
+def emits(*block_classes: type) -> Callable[[_E], _E]:
+    def register(cls: _E) -> _E:
+        for block_class in block_classes:
+            _REGISTRY.setdefault(block_class, []).append(cls)
+        return cls
+
+    return register
+
+
+def emitter_classes(block: Any) -> list[type[Emitter]]:
+    """The emitters of the block's class, or of a parent whose behaviour it leaves alone."""
+    for cls in class_of(block).__mro__:
+        if cls in _REGISTRY:
+            return _REGISTRY[cls]
+        if any(method in vars(cls) for method in _BEHAVIOUR):
+            break
+    return []

@@ -1,0 +1,234 @@
+"""The engine's face: one tick function, and all that can be done to it between ticks."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import random
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hil.engine import attributes, startup, views
+from hil.engine.adoption import take_over
+from hil.engine.copying import Attributes, is_foreign
+from hil.engine.cut import Cut
+from hil.engine.emit import Emitter
+from hil.engine.faults import describe
+from hil.engine.listing import tap_variable
+from hil.engine.network import Port
+from hil.engine.program import Program
+from hil.engine.timeline import Timeline
+from hil.engine.tuning import Settings, Tuning
+from hil.errors import InputError, ModelError
+from hil.names import Terminal
+
+if TYPE_CHECKING:
+    from hil.model import Model
+
+Tap = Callable[[Any], Any]
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot:
+    """All of an engine's state. Nothing in it is ever changed, so it can be used many times."""
+
+    names: tuple[str, ...]
+    values: tuple[Any, ...]
+    settings: Settings
+    hidden: list[Attributes]
+    generators: tuple[Any, Any] | None
+    stopping: str | None
+    stopped: str | None
+
+
+def _unchanged(*demands: float) -> tuple[float, ...]:
+    return demands
+
+
+def _in_turn(taps: list[Tap], value: Any) -> Any:
+    for tap in taps:
+        value = tap(value)
+    return value
+
+
+def _terminal(emitter: Emitter) -> Terminal:
+    assert emitter.rate is not None
+    return Terminal(emitter.node.name, emitter.block.unit, emitter.rate.period)
+
+
+class Engine:
+    """A compiled model. It works on copies of the blocks, and leaves the diagram as it was.
+
+    `step(k, *samples)` runs tick `k` and gives the row of `recorded`. Read the attribute afresh
+    after `tap`, which swaps it.
+    """
+
+    step: Callable[..., tuple[float, ...]]
+
+    def __init__(
+        self,
+        model: Model,
+        tick: float | None = None,
+        steps: Mapping[str, float] = _NOTHING,
+        record: Iterable[str] = (),
+        seed: int | None = None,
+        replace: Mapping[str, Cut] = _NOTHING,
+    ) -> None:
+        if seed is not None and seed < 0:
+            raise InputError(f"--seed must be 0 or more, not {seed}.")
+        chosen = secrets.randbits(32) if seed is None else seed
+        self._recipe = (model, tick, dict(steps), tuple(record), chosen, dict(replace))
+        program = self._program = Program(*self._recipe, lambda: self._tuning.handling())
+        self._store, self._copy = program.store, program.network.copy
+        self._timeline = Timeline(program)
+        self._tuning: Tuning = Tuning(program, self._timeline)
+        self._values = operator.itemgetter(*program.variables)
+        self._taps: dict[Port, dict[str, Tap]] = {}
+        self._tappable: dict[str, Any] | None = None
+        self._store.update(drive=_unchanged, report_stop=self._report_stop)
+        if program.draws_randoms and seed is not None:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+
+        self.tick, self.exact_tick = program.timing.tick, program.timing.exact
+        self.sensors = tuple(map(_terminal, program.sensors))
+        self.actuators = tuple(map(_terminal, program.actuators))
+        self.signals = program.signals.all
+        self.recorded = tuple(self.signals[name] for name in program.recorded)
+        self.params = {name: e.parameter for name, e in self._tuning.registry.entries.items()}
+        self.twins = program.network.twins
+        self.code = program.code
+        self.stopped: str | None = None
+        self.step = program.functions["step"]
+
+    def connect(self, drive: Callable[..., tuple[float, ...]]) -> None:
+        """Have each tick after the first call `drive(*demands)`, which gives what was applied."""
+        self._store["drive"] = drive
+
+    def set_armed(self, flag: bool) -> None:
+        self._store["armed"] = 1.0 if flag else 0.0
+
+    def rearm(self) -> None:
+        """Have the next tick reset the integrators, and seed what has memory from its inputs."""
+        self._store["arming"] = True
+        self._timeline.interrupt()
+
+    def finish(self) -> None:
+        """Call `done` on users' own blocks, as bdsim does at the end of a run."""
+        for node in self._program.network.nodes:
+            if is_foreign(node.block) and not node.block.isgraphics:
+                try:
+                    node.block.done(block=False)
+                except Exception as error:
+                    raise ModelError(node.owner, describe(error)) from error
+
+    def _stopping(self) -> str | None:
+        stop = self._program.run.stop
+        return None if stop is None else str(getattr(stop, "name", stop))
+
+    def _report_stop(self) -> None:
+        self.stopped = self.stopped or self._stopping()
+
+    def get_param(self, name: str) -> Any:
+        """A parameter's value, as plain data. A limit that is not set is None."""
+        return self._tuning.registry.get(name)
+
+    def check_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`values` as plain data, if `set_params` would take them."""
+        return self._tuning.change(values, keep=False)
+
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        """Set all of `values` or none, from the next tick on."""
+        self._tuning.change(values, keep=True)
+
+    def watch_attributes(self, setter: attributes.Setter) -> None:
+        """From now on, setting a parameter on one of the user's blocks calls `setter`."""
+        keys = defaultdict(set)
+        for entry in self._tuning.registry.entries.values():
+            keys[entry.block].add(entry.key)
+        for original, live in zip(self._copy.originals, self._copy.blocks, strict=True):
+            if live in keys or (live.nout and is_foreign(live)):
+                attributes.watch(original, live, keys[live], setter)
+
+    def prepare_taps(self) -> None:
+        """Compile the variant that can be tapped, which takes too long to do inside a tick."""
+        if self._tappable is None:
+            self._tappable = self._program.listing(tappable=True).load(self._store)
+            for node in self._program.network.nodes:
+                self._store |= {tap_variable(Port(node, i)): None for i in range(len(node.wires))}
+
+    def tap(self, signal: str, fn: Tap | None) -> None:
+        """Put `fn(value)` in place of a signal, or with None stop doing so.
+
+        An integrator may call `fn` many times in a tick, and needs like answers to like calls.
+        """
+        program = self._program
+        name = program.signals.find(signal)
+        port = program.signals.ports[name]
+        taps = self._taps.pop(port, {})
+        if fn is None and not taps:
+            return
+        self.prepare_taps()
+        taps = {n: tap for n, tap in (taps | {name: fn}).items() if tap is not None}
+        if taps:
+            self._taps[port] = taps
+        chain = functools.partial(_in_turn, list(taps.values()))
+        self._store[tap_variable(port)] = chain if taps else None
+        tapped = {port.node for port in self._taps}
+        for solver in program.solvers:
+            solver.tapped = not tapped.isdisjoint(solver.island.moving)
+            solver.forget_edges()
+        self._store.update(self._tappable or {} if self._taps else program.functions)
+        self.step = self._store["step"]
+        self._timeline.interrupt()
+
+    def snapshot(self) -> Snapshot:
+        program = self._program
+        return Snapshot(
+            program.variables,
+            self._values(self._store),
+            self._tuning.settings,
+            self._copy.hidden(),
+            startup.shared_generators() if program.draws_randoms else None,
+            self._stopping(),
+            self.stopped,
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        program = self._program
+        if not isinstance(snapshot, Snapshot) or snapshot.names != program.variables:
+            raise InputError("that is not a snapshot of this model.")
+        self._store.update(zip(snapshot.names, snapshot.values, strict=True))
+        self._copy.put_hidden(snapshot.hidden)
+        self._tuning.put(snapshot.settings)
+        if snapshot.generators is not None:
+            startup.put_shared_generators(snapshot.generators)
+        program.run.stop, self.stopped = snapshot.stopping, snapshot.stopped
+        for solver in program.solvers:
+            solver.forget_edges()
+        self._timeline.interrupt()
+
+    def fork(self) -> Engine:
+        """An independent engine in the same state, with no taps and nothing connected."""
+        snapshot = self.snapshot()
+        other = Engine(*self._recipe)
+        other.restore(snapshot)
+        return other
+
+    def adopt(self, old: Engine) -> None:
+        """Carry on from `old`'s time, with the states of the blocks that both models have."""
+        old._timeline.interrupt()
+        take_over(self._program, old._program, old._timeline.initial_hidden)
+
+    def describe(self) -> dict[str, Any]:
+        return views.describe(self._program)
+
+    def graph(self) -> dict[str, Any]:
+        return views.graph(self._program)

@@ -1,0 +1,134 @@
+"""Divides the continuous states into islands, and writes each one's functions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from hil.engine.emit import Emitter, Motion
+from hil.engine.emit.base import product_lines
+from hil.engine.listing import Listing
+from hil.engine.network import Node, components, upstream
+from hil.engine.wire import listed
+
+# Rounding can put an edge this far, in ticks, to the wrong side of the tick that it is on.
+EDGE_SLACK = 1e-9
+
+
+class Flow:
+    """Which signals move between ticks."""
+
+    def __init__(self, emitters: Mapping[Node, Emitter]) -> None:
+        self.emitters = emitters
+        self.moving: set[Node] = set()
+        self.with_states: set[Node] = set()
+        for node, emitter in emitters.items():
+            sources = self.sources(node)
+            stateful = any(n.block.nstates for n in (node, *node.reads))
+            if stateful or not self.with_states.isdisjoint(sources):
+                self.with_states.add(node)
+            if stateful or emitter.motion is Motion.MOVING or not self.moving.isdisjoint(sources):
+                self.moving.add(node)
+
+    def sources(self, node: Node) -> list[Node]:
+        """The nodes whose outputs this one's follows between ticks."""
+        return node.sources if node.feedthrough and not self.emitters[node].latches else []
+
+
+class Island:
+    """States that act on each other between ticks, and so must be integrated together."""
+
+    def __init__(self, number: int, flow: Flow, roots: list[Node], watchers: list[Node]) -> None:
+        emitters = self.emitters = flow.emitters
+        self.name = f"island{number}"
+        self.members = [emitters[node] for node in roots if node.block.nstates]
+        self.watchers = watchers
+        self.x = [x for member in self.members for x in member.x]
+
+        def cone(nodes: list[Node]) -> list[Node]:
+            return upstream((s for node in nodes for s in node.sources), flow.sources)
+
+        everything = cone(roots)
+        self.moving = [node for node in everything if node in flow.moving]
+        self.held = [node for node in everything if node not in flow.moving]
+        self._for_deriv = [n for n in cone([m.node for m in self.members]) if n in flow.moving]
+        self._for_watch = [node for node in cone(watchers) if node in flow.moving]
+
+        readers = [*roots, *(node for node in self.moving if flow.sources(node))]
+        held_wires = [p.wire for n in readers for p in n.inputs if p.node not in flow.moving]
+        self._held_names = list(dict.fromkeys(name for wire in held_wires for name in wire.names))
+        discrete = [x for n in self.moving if n.block.ndstates for x in emitters[n].x]
+        self.inputs = self._held_names + discrete
+        self.all_spread = all(wire.spread for wire in held_wires)
+
+    def variable(self, role: str) -> str:
+        return f"{self.name}_{role}"
+
+    @property
+    def nodes(self) -> list[Node]:
+        found = {*self.moving, *self.watchers, *(member.node for member in self.members)}
+        return sorted(found, key=lambda node: node.rank)
+
+    def linear(self) -> bool:
+        parts = (self.emitters[node] for node in self.nodes)
+        return not self.watchers and self.all_spread and all(part.linear() for part in parts)
+
+    def write(self, code: Listing) -> None:
+        with code.function(self.variable("hold"), ["t"], self._held_names), code.blaming():
+            for node in self.held:
+                code.outputs(self.emitters[node])
+        with code.function(self.variable("deriv"), ["t", *self.x], []), code.blaming():
+            for node in self._for_deriv:
+                code.outputs(self.emitters[node])
+            for member in self.members:
+                code.add(member.deriv(), member.node)
+                code.computed(member.node, member.dx)
+            rates = [dx for member in self.members for dx in member.dx]
+            code.check(rates)
+            code.add(f"return ({listed(rates)})")
+        if self.watchers:
+            with code.function(self.variable("watch"), ["t", *self.x], []), code.blaming():
+                for node in self._for_watch:
+                    code.outputs(self.emitters[node])
+                seen = (", ".join(p.wire.packed for p in node.inputs) for node in self.watchers)
+                code.add(f"return ({listed(f'[{inputs}]' for inputs in seen)})")
+        else:
+            with code.function(self.variable("exact"), [], self.x):
+                code.add(product_lines(self.variable("M"), self.x, self.x + self.inputs))
+
+    def write_advance(self, code: Listing) -> None:
+        """The lines that take the island on to the next tick."""
+        with code.under("try:"):
+            if not self.watchers:
+                with code.under(f"if k + 1 <= {self.variable('exact_until')}:"):
+                    code.add([f"{self.variable('hold')}((k + 0.5) * tick)"] * bool(self.held))
+                    code.add(f"{self.variable('exact')}()")
+            with code.under("" if self.watchers else "else:"):
+                code.add(f"{self.name}.advance(k, k + 1)")
+        with code.under("except ModelError:"):
+            code.add("defer()")
+
+
+def find_islands(
+    emitters: Mapping[Node, Emitter], watchers: Collection[Node], all_in_one: bool
+) -> list[Island]:
+    """`watchers` look for zero crossings. A handler that may set any state needs `all_in_one`."""
+    flow = Flow(emitters)
+    roots = [node for node in emitters if node.block.nstates or node in watchers]
+    is_root = set(roots)
+
+    def feeders(node: Node) -> list[Node]:
+        sources = node.sources if node in is_root else flow.sources(node) + node.reads
+        return [source for source in sources if source in flow.with_states]
+
+    neighbours: dict[Node, list[Node]] = defaultdict(list)
+    for node in upstream(roots, feeders):
+        for source in feeders(node):
+            neighbours[node].append(source)
+            neighbours[source].append(node)
+    groups = [roots] if all_in_one and roots else components(roots, neighbours.__getitem__)
+    islands = []
+    for number, group in enumerate(groups):
+        own = sorted(is_root.intersection(group), key=lambda node: node.rank)
+        islands.append(Island(number, flow, own, [node for node in own if node in watchers]))
+    return islands

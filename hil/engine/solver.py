@@ -1,0 +1,264 @@
+"""Takes an island from one tick to a later one: exactly if it is linear, else adaptively."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hil.engine import steppers
+from hil.engine.crossings import Crossings
+from hil.engine.emit.base import Emitter, product_slots
+from hil.engine.emit.continuous import Integral
+from hil.engine.islands import EDGE_SLACK, Island
+from hil.engine.steppers import Derivative, Stepper, Vector
+from hil.errors import ModelError
+
+_SHORTEST_STEP = 1e-13
+# A stiff step costs about as much as this many explicit ones.
+_STIFF_COST = 30
+# More steps than one jump in a derivative takes to locate.
+_CHATTER_AFTER = 120
+# How many smooth steps in a row show that a switch has stopped chattering.
+_CALM_STEPS = 32
+# A trial step may stray outside a function's domain. A state that really does so is a fault.
+_FAILURES_ALLOWED = 12
+
+
+class Solver:
+    """All that it remembers is in the store, so that a snapshot covers it."""
+
+    def __init__(
+        self, island: Island, store: dict[str, Any], tick: float, crossings: Crossings | None
+    ) -> None:
+        self.island, self.store, self.tick, self.crossings = island, store, tick, crossings
+        self.max_step = math.inf
+        self.tapped = False
+        self._explicit = steppers.explicit(len(island.x))
+        self._timed = [
+            emitter
+            for emitter in map(island.emitters.__getitem__, island.moving + island.held)
+            if type(emitter).edge_after is not Emitter.edge_after
+        ]
+        roles = ("hold", "deriv", "system", "limits", "memory", "exact_until")
+        self._hold, self._deriv, self._system, self._limits, self._memory, self._until = map(
+            island.variable, roles
+        )
+
+    def begin(self, plain_deriv: Derivative) -> dict[str, Any]:
+        """Its first entries in the store."""
+        self._plain_deriv = plain_deriv
+        slots = self.slots()
+        x = tuple(self.store[name] for name in self.island.x)
+        peak, stiff = tuple(map(abs, x)), False
+        # Users' code is not called before the run, so such an island is found stiff as it runs.
+        parts = map(self.island.emitters.__getitem__, self.island.nodes + self.island.held)
+        if slots[self._system] is None and not any(part.slow for part in parts):
+            try:
+                self.store[self._hold](0.0)
+                rate = steppers.fastest_rate(plain_deriv, 0.0, x, plain_deriv(0.0, *x), peak)
+                stiff = rate * self.tick > 3 * _STIFF_COST
+            except ModelError:
+                pass
+        return slots | {self._memory: (self.tick, peak, stiff, 0.0, 0, None)}
+
+    def slots(self) -> dict[str, Any]:
+        """What follows from the present parameters."""
+        island, store = self.island, self.store
+        system = self._linearised() if island.linear() else None
+        size = len(island.x)
+        matrix = np.zeros((size, size + len(island.inputs)))
+        if system is not None:
+            matrix = steppers.transition(system, self.tick)
+        place = {name: i for i, name in enumerate(island.x)}
+        limits = [
+            (place[x], store[low], store[high])
+            for member in island.members
+            if isinstance(member, Integral)
+            for x, low, high in zip(member.x, *member.limits, strict=True)
+            if math.isfinite(store[low]) or math.isfinite(store[high])
+        ]
+        slots = {self._system: system, self._limits: limits, self._until: -1.0}
+        return slots | product_slots(island.variable("M"), matrix)
+
+    def _linearised(self) -> Any:
+        """`[A B]`, read off the derivative function one column at a time."""
+        store, inputs, size = self.store, self.island.inputs, len(self.island.x)
+        saved = {name: store.get(name, 0.0) for name in inputs}
+        store.update(dict.fromkeys(inputs, 0.0))
+        try:
+            columns = [self._plain_deriv(0.0, *unit) for unit in np.eye(size).tolist()]
+            for name in inputs:
+                store[name] = 1.0
+                columns.append(self._plain_deriv(0.0, *[0.0] * size))
+                store[name] = 0.0
+        except ModelError:
+            return None
+        finally:
+            store.update(saved)
+        return np.transpose(columns)
+
+    def forget_edges(self) -> None:
+        self.store[self._until] = -1.0
+
+    @property
+    def method(self) -> str:
+        if self.store[self._system] is not None:
+            return "exact"
+        return "rosenbrock" if self.store[self._memory][2] else "rk45"
+
+    def advance(self, first: int, last: int) -> None:
+        store, tick = self.store, self.tick
+        exact = store[self._system] is not None and not self.tapped
+        t, end, whole = first * tick, last * tick, True
+        slack = EDGE_SLACK * tick + 1e-15 * end
+        while True:
+            edge = math.inf
+            for emitter in self._timed:
+                edge = min(edge, emitter.edge_after(t + slack, store))
+            final = edge >= end - slack
+            if exact and whole and final and last - first <= _STIFF_COST:
+                store[self._until] = (edge + slack) / tick
+                for k in range(first, last):
+                    store[self._hold]((k + 0.5) * tick)
+                    store[self.island.variable("exact")]()
+                return
+            stop = end if final else edge
+            store[self._hold](0.5 * (t + stop))
+            if exact:
+                self._leap(stop - t)
+            else:
+                self._integrate(t, stop - t)
+            if final:
+                return
+            t, whole = stop, False
+
+    def _leap(self, span: float) -> None:
+        store, names = self.store, self.island.x
+        with np.errstate(all="ignore"):
+            matrix = steppers.transition(store[self._system], span)
+            x = matrix @ [store[name] for name in names + self.island.inputs]
+        store.update(zip(names, x.tolist(), strict=True))
+
+    def _integrate(self, start: float, span: float) -> None:
+        store, crossings, names = self.store, self.crossings, self.island.x
+        f: Derivative = store[self._deriv]
+        limits = store[self._limits]
+        # `rough` is the fixed step that is taken while a switch chatters, else 0.
+        h, peak, stiff, rough, calm, signs = store[self._memory]
+        x = tuple([store[name] for name in names])
+        if crossings:
+            x, signs = crossings.settle(start, start + 0.5 * span, x, signs)
+        dx = f(start, *x)
+        done, attempts, failures = 0.0, 0, 0
+        while done < span:
+            t, left = start + done, span - done
+            attempts += 1
+            if attempts % _STIFF_COST == 0 and not rough:
+                self._check_progress(t, attempts, span)
+                point = (f, t, x, dx, peak)
+                if not stiff and self._is_stiff(min(_STIFF_COST * h, span), point):
+                    stiff, h = True, _STIFF_COST * h
+                elif attempts % _CHATTER_AFTER == 0 and (rough := self._rough_step(h, point)):
+                    stiff, calm = False, 0
+            size = min(rough or h, self.max_step)
+            size = left if size > left * 0.999999 else size
+            stepper = steppers.stiff if stiff else self._explicit
+            try:
+                y, dy, new_peak, error = stepper(f, t, size, x, dx, peak)
+            except ModelError:
+                failures += 1
+                if failures > _FAILURES_ALLOWED:
+                    raise
+                h, rough = 0.1 * size, 0.0
+                continue
+            if rough:
+                calm = calm + 1 if error <= 1.0 else 0
+                h, rough = rough, rough if calm < _CALM_STEPS else 0.0
+            else:
+                factor = 0.9 * (error + 1e-10) ** (-1 / 3 if stiff else -0.2)
+                if error > 1.0 and size > _SHORTEST_STEP:
+                    h = size * max(0.1, factor)
+                    continue
+                if size < left or factor < 1.0 or size * min(5.0, factor) > h:
+                    h = max(size * min(5.0, factor), _SHORTEST_STEP)
+            if crossings:
+                after = crossings.values(t + size, y)
+                if crossings.fired(signs, after):
+                    size, y = self._locate(stepper, size, (f, t, x, dx, peak), signs)
+                    y, after = crossings.settle(
+                        t + size, start + 0.5 * (done + size + span), y, signs
+                    )
+                    f, limits = store[self._deriv], store[self._limits]
+                    # Short steps at first, so as not to step over a small bounce.
+                    dy, h = f(t + size, *y), min(h, 1e-5)
+                signs = after
+            for i, low, high in limits:
+                if not low <= y[i] <= high:
+                    y = (*y[:i], min(max(y[i], low), high), *y[i + 1 :])
+                    dy = f(t + size, *y)
+            x, dx, peak = y, dy, new_peak
+            done = span if size == left else done + size
+        if stiff and attempts > 1:
+            rate = steppers.fastest_rate(f, start, x, f(start, *x), peak)
+            stiff = rate * min(h, self.tick) > _STIFF_COST / 3
+        store.update(zip(names, x, strict=True))
+        store[self._memory] = (h, peak, stiff, rough, calm, signs)
+
+    def _check_progress(self, t: float, attempts: int, span: float) -> None:
+        if attempts > 2000 + span * (2e6 + 1 / self.max_step):
+            nodes = [member.node for member in self.island.members] or self.island.watchers
+            raise ModelError(
+                nodes[0].owner,
+                f"cannot be integrated past t = {t:.6g} s: the states of its island grow without "
+                "bound, or change faster than any step can follow",
+            )
+
+    @staticmethod
+    def _error(stepper: Stepper, size: float, point: tuple[Any, ...]) -> float:
+        f, t, x, dx, peak = point
+        try:
+            return stepper(f, t, size, x, dx, peak)[3]
+        except ModelError:
+            return math.inf
+
+    def _is_stiff(self, size: float, point: tuple[Any, ...]) -> bool:
+        if not self.island.x or size > self.max_step:
+            return False
+        try:
+            fast = steppers.fastest_rate(*point) * size > _STIFF_COST / 3
+        except ModelError:
+            return False
+        return fast and self._error(steppers.stiff, size, point) <= 1.0
+
+    def _rough_step(self, h: float, point: tuple[Any, ...]) -> float:
+        """The step to take without error control if a switch is chattering, else 0.
+
+        Across a jump the error is in proportion to the step; otherwise it goes as its fifth power.
+        """
+        size = min(self.tick, 1e-3) / 8
+        for _ in range(3):
+            if size < 2 * h:
+                break
+            short = self._error(self._explicit, size / 4, point)
+            if short > 1.0 and self._error(self._explicit, size, point) < 40 * short:
+                return size
+            size /= 4
+        return 0.0
+
+    def _locate(
+        self, stepper: Stepper, size: float, point: tuple[Any, ...], signs: Vector
+    ) -> tuple[float, Vector]:
+        """The shortest step that takes a watched signal across zero, and the states after it."""
+        assert self.crossings is not None
+        f, t, x, dx, peak = point
+        short = 0.0
+        while size - short > 1e-12:
+            middle = 0.5 * (short + size)
+            y = stepper(f, t, middle, x, dx, peak)[0]
+            if self.crossings.fired(signs, self.crossings.values(t + middle, y)):
+                size = middle
+            else:
+                short = middle
+        return size, stepper(f, t, size, x, dx, peak)[0]
