@@ -1,0 +1,68 @@
+"""Each bridge's truth table, from the levels at its inputs to the mean voltage on the motor."""
+
+from __future__ import annotations
+
+from hil.device import Stop
+from hil.drivers.emulation.bench import Bench
+from hil.drivers.gpio.emulation.encoder import Disc
+from hil.drivers.gpio.emulation.header import GatedEmulator
+from hil.drivers.gpio.hbridge import HBridgeConfig
+
+
+def l298n(en: float, in1: float, in2: float) -> float | Stop:
+    if not en:
+        return "coast"
+    return en * (in1 - in2) or "brake"
+
+
+def tb6612(stby: float, pwm: float, in1: float, in2: float) -> float | Stop:
+    if not stby or (pwm and not in1 and not in2):
+        return "coast"
+    return pwm * (in1 - in2) or "brake"
+
+
+def drv8871(in1: float, in2: float) -> float | Stop:
+    return (in1 - in2) or ("brake" if in1 else "coast")
+
+
+def bts7960(en: float, rpwm: float, lpwm: float) -> float | Stop:
+    return ((rpwm - lpwm) or "brake") if en else "coast"
+
+
+def pwm_dir(pwm: float, direction: float) -> float | Stop:
+    return (-pwm if direction else pwm) or "brake"
+
+
+class BridgeEmulator(GatedEmulator[HBridgeConfig]):
+    def __init__(self, name: str, config: HBridgeConfig, bench: Bench) -> None:
+        super().__init__(name, config, bench)
+        wiring = config.encoder_config()
+        self._disc = Disc(wiring, self.header, self.shaft) if wiring else None
+
+    def poll(self, now: float) -> None:
+        config = self.config
+        outcome = self._outcome(float(self.gate_open(now)))
+        if isinstance(outcome, str):
+            self.shaft.stop(self.name, outcome)
+        else:
+            # `reverse` is there to undo a motor that was wired the other way round.
+            volts = config.supply_voltage * (-outcome if config.reverse else outcome)
+            self.shaft.drive(self.name, "voltage", volts)
+        if self._disc:
+            self._disc.poll(now)
+
+    def _outcome(self, gate: float) -> float | Stop:
+        config, mean = self.config, self.mean
+        pwm, enable = mean(config.pwm_pin), mean(config.enable_pin)
+        in1, in2 = mean(config.in1_pin), mean(config.in2_pin)
+        match config.bridge:
+            case "l298n":
+                return l298n(pwm, gate * in1, gate * in2)
+            case "tb6612":
+                return tb6612(enable, gate * pwm, in1, in2)
+            case "drv8871":
+                return drv8871(gate * in1, gate * in2)
+            case "bts7960":
+                return bts7960(enable, gate * in1, gate * in2)
+            case "pwm_dir":
+                return pwm_dir(gate * pwm, mean(config.dir_pin))

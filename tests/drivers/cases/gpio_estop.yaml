@@ -1,0 +1,4 @@
+devices:
+  button: {driver: gpio.estop, pin: 16}
+sensors:
+  pressed: {channel: button.pressed}

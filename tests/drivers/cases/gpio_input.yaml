@@ -1,0 +1,4 @@
+devices:
+  limit: {driver: gpio.input, pin: 22}
+sensors:
+  limit: {channel: limit.level}
