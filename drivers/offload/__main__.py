@@ -71,6 +71,8 @@ class Service:
             return self._worker.diagnose() if self._open else []
         except DeviceFault as fault:
             return [Finding("fail", fault.cause, fault.what, fault.check)]
+        except OSError as error:
+            return [Finding("fail", "answer", f"{error}.", "Check the wiring.")]
 
     def _sample(self, start: float) -> None:
         worker = self._worker

@@ -1,0 +1,215 @@
+"""The keys of a chip's bus, and the helper's worker that talks over it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import time
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from pydantic import Field, PositiveInt
+
+from hil.device import DeviceConfig, Load, Usage
+from hil.drivers.contract import DeviceFault, DeviceLost
+from hil.drivers.offload.worker import Worker
+
+_ERRORS_IN_A_ROW = 3
+
+
+class Link(Protocol):
+    def exchange(self, sent: bytes, count: int = 0) -> bytes:
+        """I2C: write, then read `count` bytes. SPI: what came back while `sent` went out."""
+
+    def close(self) -> None: ...
+
+
+class ChipConfig(DeviceConfig):
+    KIND: ClassVar[str]
+    WIRING: ClassVar[str]
+
+    bus: str
+    rate_hz: float = Field(1000, ge=1, le=5000)
+    """Samples per second, whatever the tick."""
+
+    def max_age_s(self) -> float:
+        return max(0.1, 3 / self.rate_hz)
+
+    def place(self) -> str:
+        return self.bus
+
+    def resources(self) -> tuple[str, ...]:
+        return (self.place(),)
+
+    def connect(self, periphery: Any) -> Link:
+        raise NotImplementedError
+
+
+class I2cConfig(ChipConfig):
+    KIND: ClassVar[str] = "i2c"
+    WIRING: ClassVar[str] = "Check SDA, SCL, the supply and the address: `i2cdetect -y 1` lists it."
+    CLOCKS_PER_SAMPLE: ClassVar[int]
+
+    bus: str = "/dev/i2c-1"
+    """The bus's device file."""
+    address: int = Field(0x40, ge=0x08, le=0x77)
+    """The 7-bit address, such as 0x40."""
+    clock_hz: PositiveInt = 100_000
+    """The bus's clock as `dtparam=i2c_arm_baudrate` has set it. It bounds `rate_hz`."""
+
+    def place(self) -> str:
+        return f"address {self.address:#04x} on {self.bus}"
+
+    def load(self, usage: Usage) -> Load:
+        return Load(
+            self.bus,
+            self.CLOCKS_PER_SAMPLE * self.rate_hz / self.clock_hz,
+            "Lower rate_hz, or set dtparam=i2c_arm_baudrate=400000 and clock_hz: 400000.",
+        )
+
+    def connect(self, periphery: Any) -> Link:
+        return _I2c(periphery.I2C(self.bus), self.address)
+
+
+class SpiConfig(ChipConfig):
+    KIND: ClassVar[str] = "spi"
+    WIRING: ClassVar[str] = "Check SCLK, MOSI, MISO, the chip select and the supply."
+
+    bus: str = "/dev/spidev0.0"
+    """The device file of the bus and its chip select."""
+    clock_hz: int = Field(1_000_000, ge=10_000, le=10_000_000)
+    """The clock of each transfer."""
+
+    def connect(self, periphery: Any) -> Link:
+        return _Spi(periphery.SPI(self.bus, 0, self.clock_hz))
+
+
+class _I2c:
+    def __init__(self, bus: Any, address: int) -> None:
+        self._bus, self._address = bus, address
+
+    def exchange(self, sent: bytes, count: int = 0) -> bytes:
+        messages = [self._bus.Message(sent)]
+        if count:
+            messages.append(self._bus.Message(bytes(count), read=True))
+        self._bus.transfer(self._address, messages)
+        return bytes(messages[-1].data) if count else b""
+
+    def close(self) -> None:
+        self._bus.close()
+
+
+class _Spi:
+    def __init__(self, bus: Any) -> None:
+        self._bus = bus
+
+    def exchange(self, sent: bytes, count: int = 0) -> bytes:
+        return bytes(self._bus.transfer(sent))
+
+    def close(self) -> None:
+        self._bus.close()
+
+
+class _Emulated:
+    """A datagram each way: the count and the bytes out; an errno and the bytes back."""
+
+    def __init__(self, config: ChipConfig) -> None:
+        self._s_per_byte = 9 / config.clock_hz if isinstance(config, I2cConfig) else 0.0
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.settimeout(5.0)
+        try:
+            self._socket.connect(config.bus)
+        except OSError:
+            self._socket.close()
+            raise
+
+    def exchange(self, sent: bytes, count: int = 0) -> bytes:
+        time.sleep(self._s_per_byte * (2 + len(sent) + count))
+        self._socket.send(bytes([count]) + sent)
+        code, *answer = self._socket.recv(64) or [errno.ENODEV]
+        if code:
+            raise OSError(code, os.strerror(code))
+        return bytes(answer)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class ChipWorker(Worker):
+    link: Link
+
+    def __init__(self, config: ChipConfig) -> None:
+        super().__init__(1 / config.rate_hz, len(config.reads()))
+        self._wiring = config
+        self._connected = False
+        self._errors = 0
+
+    def set_up(self) -> None:
+        """Check what answers, and configure it."""
+
+    def measure(self, now: float) -> None:
+        """Update `values`."""
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        try:
+            import periphery
+        except ImportError as error:
+            raise DeviceFault(
+                "no_library",
+                f"{self._wiring.KIND.upper()} needs python-periphery ({error}).",
+                'Install the gpio extra: pip install ".[gpio]".',
+            ) from None
+        self._periphery = periphery
+
+    def open(self) -> None:
+        config = self._wiring
+        try:
+            emulated = Path(config.bus).is_socket()
+            self.link = _Emulated(config) if emulated else config.connect(self._periphery)
+        except OSError as error:
+            raise self._unopened(error) from None
+        self._connected, self._errors = True, 0
+        try:
+            self.set_up()
+        except OSError as error:
+            raise self.no_answer(error.strerror) from None
+
+    def sample(self) -> float | None:
+        now = time.monotonic()
+        try:
+            self.measure(now)
+        except OSError as error:
+            # A motor's noise spoils the odd transfer. The last sample then only grows older.
+            self._errors += 1
+            if self._errors >= _ERRORS_IN_A_ROW:
+                raise self.no_answer(error.strerror) from None
+            return None
+        self._errors = 0
+        return now
+
+    def close(self) -> None:
+        if self._connected:
+            self._connected = False
+            self.link.close()
+
+    def no_answer(self, why: str | None) -> DeviceLost:
+        what = f"Nothing answers at {self._wiring.place()} ({why or 'timed out'})."
+        return DeviceLost("no_answer", what, self._wiring.WIRING)
+
+    def was_reset(self) -> DeviceLost:
+        what = f"The chip at {self._wiring.place()} has lost its settings."
+        return DeviceLost("reset", what, f"Its supply may have dipped. {self._wiring.WIRING}")
+
+    def _unopened(self, error: OSError) -> DeviceFault:
+        bus, kind = self._wiring.bus, self._wiring.KIND
+        if error.errno == errno.EACCES:
+            remedy = f"Run `sudo usermod -aG {kind} $USER`, and log in again."
+            return DeviceLost("no_permission", f"There is no permission to use {bus}.", remedy)
+        switch = "dtparam=i2c_arm=on" if kind == "i2c" else "dtparam=spi=on"
+        return DeviceLost(
+            "no_bus",
+            f"{bus} does not open as an {kind.upper()} bus ({error.strerror}).",
+            f"Add `{switch}` to /boot/firmware/config.txt and reboot, or correct `bus`.",
+        )

@@ -1,0 +1,57 @@
+"""`spi.mcp3008`: one transfer for each input in use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from hil.drivers.chips.bus import ChipWorker, SpiConfig
+from hil.drivers.offload.helper import Offloaded
+from hil.drivers.offload.worker import Worker
+
+if TYPE_CHECKING:
+    from hil.drivers.emulation.bench import Emulator
+
+_NULL_BIT = 0x04
+
+
+class Mcp3008Config(SpiConfig):
+    reference_voltage: float = Field(3.3, gt=0, le=5.5)
+    """On the VREF pin, in V."""
+    inputs: list[Annotated[int, Field(ge=0, le=7)]] = Field(list(range(8)), min_length=1)
+    """The inputs to convert. Each costs a transfer."""
+
+    def reads(self) -> Mapping[str, str]:
+        return {f"ch{number}": "V" for number in sorted(set(self.inputs))}
+
+
+class Mcp3008Worker(ChipWorker):
+    def __init__(self, config: Mcp3008Config) -> None:
+        super().__init__(config)
+        self._volts = config.reference_voltage / 1024
+        self._inputs = sorted(set(config.inputs))
+
+    def measure(self, now: float) -> None:
+        for index, number in enumerate(self._inputs):
+            _, high, low = self.link.exchange(bytes([1, 0x80 | number << 4, 0]))
+            # SPI has no acknowledgement. This one bit is all that shows that a chip is there.
+            if high & _NULL_BIT:
+                raise OSError(0, "MISO stays high")
+            self.values[index] = ((high & 3) << 8 | low) * self._volts
+
+
+class Mcp3008(Offloaded[Mcp3008Config]):
+    """An MCP3008 converter: eight analogue inputs of 10 bits."""
+
+    Config = Mcp3008Config
+
+    @classmethod
+    def emulator(cls) -> type[Emulator[Any]]:
+        from hil.drivers.chips.emulators import Mcp3008Emulator
+
+        return Mcp3008Emulator
+
+    def worker(self) -> Worker:
+        return Mcp3008Worker(self.config)
