@@ -13,7 +13,6 @@ from matplotlib.rcsetup import cycler
 
 from hil.analysis.output import whole_file
 
-SUFFIXES = (".png", ".svg", ".pdf")
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 

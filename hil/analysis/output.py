@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 from hil.errors import InputError
 
+IMAGES = (".png", ".svg", ".pdf")
+
 
 def check_output(path: Path, suffixes: Collection[str], force: bool) -> None:
     if path.suffix.lower() not in suffixes:

@@ -23,13 +23,13 @@ def command(
 ) -> None:
     """Draw a recorded run's signals, events and timing."""
     from hil.analysis import figures
-    from hil.analysis.output import check_output, free_name
+    from hil.analysis.output import IMAGES, check_output, free_name
     from hil.analysis.plot import choose_panels, plot_run
     from hil.bundle import open_bundle
 
     bundle = open_bundle(folder)
     out = out or (folder / "plot.png" if force else free_name(folder / "plot.png"))
-    check_output(out, figures.SUFFIXES, force)
+    check_output(out, IMAGES, force)
     groups, left_out = choose_panels(bundle, signal or ())
     figures.save(plot_run(bundle, groups, start, stop), out)
     print(f"Wrote {out}.")

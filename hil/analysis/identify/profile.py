@@ -1,0 +1,132 @@
+"""Writes a fit as a simulated profile."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from hil.analysis.identify.fit import Fit
+from hil.analysis.identify.physical import Constants, scales_of
+from hil.analysis.identify.record import Record, binding
+from hil.document import dump_yaml
+from hil.errors import InputError
+
+_BY_TORQUE = ("torque", "target_current")
+DRIVES = ("voltage", "duty", *_BY_TORQUE)
+_REAL_RAMP_MS = 200
+
+
+def profile_text(record: Record, fit: Fit, constants: Constants) -> str:
+    """A profile whose sensor and actuator are in the record's own units."""
+    drive, motor = binding(record.profile, record.input.name), fit.motor
+    if drive["port"] not in ("", *DRIVES):
+        raise InputError(
+            f"{record.source}: {drive['channel']} goes to the drive's own loop, so the fit is no "
+            f"motor to simulate. Record a run that drives one of {', '.join(DRIVES)}."
+        )
+    comments = [
+        f"Fitted by hil identify to {record.source.name!r}, with a fit of {fit.fit_percent:.1f}%.",
+        f"Gain {motor.gain:.5g}, time constant {motor.time_constant_s:.4g} s.",
+    ]
+    if not constants.errors:
+        comments.append("The resistance is a stand-in: speed and angle are right, current is not.")
+    loss = motor.friction + motor.dead_band + offset_as_loss(record, fit)
+    if motor.dead_band:
+        comments.append("The dead band is counted as friction, which gives the same steady speeds.")
+    if motor.offset and not offset_as_loss(record, fit):
+        comments.append(
+            f"The offset of {motor.offset:.4g} is left out: this motor rests at no input."
+        )
+    scales = scales_of(record)
+    device: dict[str, Any] = {"driver": "sim.dc_motor"}
+    if drive["port"] in _BY_TORQUE:
+        per_input = abs(drive.get("scale", 1))
+        damping = per_input / abs(motor.gain * (scales.rad_per_s or 1))
+        values = {"resistance": 1.0, "torque_constant": 1.0, "damping": damping}
+        values |= {"inertia": damping * motor.time_constant_s, "friction": loss * per_input}
+    else:
+        k, ohms = constants.torque_constant, constants.resistance
+        values = {"resistance": ohms, "torque_constant": k, "inertia": constants.inertia}
+        values |= {
+            "damping": constants.damping,
+            "friction": loss * abs(scales.volts or 1) * k / ohms,
+        }
+    values["delay_ms"] = round(motor.delay_s * 1e3, 2)
+    device |= {key: float(f"{value:.6g}") for key, value in values.items() if value}
+    backwards = motor.gain * (scales.rad_per_s or 1) * drive.get("scale", 1) < 0
+    if drive["port"] and binding(record.profile, record.output.name)["port"]:
+        keys = _like_the_original(record, device, -1 if backwards else 1)
+    else:
+        keys = _standard(record, device, -1 if backwards else 1, bool(constants.errors))
+        comments.append(
+            f"speed is in the units of {record.output.name!r}, voltage of {record.input.name!r}."
+        )
+    return "".join(f"# {line}\n" for line in comments) + dump_yaml({"version": 1} | keys)
+
+
+def offset_as_loss(record: Record, fit: Fit) -> float:
+    """The input that an offset takes up, where it opposes a motor that runs one way only."""
+    drive = record.input.values * fit.motor.gain
+    one_way = drive.min() >= 0 or drive.max() <= 0
+    return (
+        abs(fit.motor.offset / fit.motor.gain)
+        if one_way and fit.motor.offset * drive.sum() < 0
+        else 0.0
+    )
+
+
+def _standard(record: Record, device: dict[str, Any], sign: int, current: bool) -> dict[str, Any]:
+    def bound(port: str, scale: float) -> dict[str, Any]:
+        return {"channel": f"motor.{port}"} | ({} if math.isclose(scale, 1) else {"scale": scale})
+
+    scales = scales_of(record)
+    per_rad = sign / (scales.rad_per_s or 1)
+    # Revolutions a minute do not integrate to revolutions, so such an angle stays in radians.
+    sensors = {
+        "speed": bound("velocity", per_rad),
+        "position": bound("position", per_rad if record.position else sign),
+    }
+    if current:
+        sensors["current"] = bound("current", 1)
+    actuators = {"voltage": bound("voltage", scales.volts or 1)}
+    return {"devices": {"motor": device}, "sensors": sensors, "actuators": actuators}
+
+
+def _like_the_original(record: Record, device: dict[str, Any], sign: int) -> dict[str, Any]:
+    """The same names, limits and tuning, so that the same model runs and the fit can be a twin."""
+    original = record.profile
+    drive = binding(original, record.input.name)
+    name, source = drive["device"], original["devices"][drive["device"]]
+    measured_by = binding(original, record.output.name)["device"]
+    if source.get("supply_voltage") or drive["port"] == "duty":
+        device["supply_voltage"] = source.get("supply_voltage") or abs(1 / drive.get("scale", 1))
+    # A fit to speed has the lag of the encoder's estimator in its delay already.
+    if record.position and (counts := original["devices"][measured_by].get("counts_per_rev")):
+        device["counts_per_rev"] = counts
+    sensors = {}
+    for sensor in original.get("sensors") or {}:
+        keys = binding(original, sensor)
+        if keys["device"] in (name, measured_by) and keys["port"] in (
+            "position",
+            "velocity",
+            "current",
+        ):
+            scale = keys.get("scale", 1) * (1 if keys["port"] == "current" else sign)
+            sensors[sensor] = {"channel": f"{name}.{keys['port']}"}
+            sensors[sensor] |= {"scale": scale} if scale != 1 else {}
+            sensors[sensor] |= {"offset": keys["offset"]} if keys.get("offset") else {}
+    kept = ("channel", "min", "max", "slew", "scale", "offset", "ramp_ms")
+    actuator = {key: drive[key] for key in kept if drive.get(key) is not None}
+    if not str(source.get("driver")).startswith("sim."):
+        actuator.setdefault("ramp_ms", _REAL_RAMP_MS)
+    rest = {key: original[key] for key in ("replace", "track") if original.get(key)}
+    if params := _of_the_model(original.get("params") or {}):
+        rest["params"] = params
+    if variants := original.get("variants"):
+        rest["variants"] = {title: _of_the_model(values) for title, values in variants.items()}
+    actuators = {record.input.name: actuator}
+    return {"devices": {name: device}, "sensors": sensors, "actuators": actuators} | rest
+
+
+def _of_the_model(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in parameters.items() if not key.startswith("devices.")}

@@ -1,0 +1,256 @@
+"""The samples to fit, from a user's log or from a bundle."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hil.analysis import rows
+from hil.analysis.metrics import armed_span
+from hil.bundle import Bundle, open_bundle
+from hil.bundle.reader import Floats
+from hil.document import Document
+from hil.errors import InputError
+from hil.table import SECONDS_PER, Table, read_table
+
+_MOST_BUNDLE_ROWS = 1_000_000
+# Rows this far apart, in a time column with no unit, are more likely counted in ms or µs.
+_LONGEST_PLAUSIBLE_STEP_S = 0.5
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user says about the columns; the names are those of the options."""
+
+    input: str | None = None
+    output: str | None = None
+    current: str | None = None
+    time: str | None = None
+    time_unit: str | None = None
+    dt: float | None = None
+    position: bool = False
+    start_s: float | None = None
+    stop_s: float | None = None
+
+
+class Column(NamedTuple):
+    name: str
+    unit: str
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Record:
+    source: Path
+    t: Floats
+    input: Column
+    output: Column
+    current: Column | None = None
+    position: bool = False
+    notes: list[str] = field(default_factory=list)
+    profile: dict[str, Any] = field(default_factory=dict)
+    """The keys of the profile that a bundle was recorded with."""
+
+    def part(self, kept: Any) -> Record:
+        def cut(column: Column) -> Column:
+            return column._replace(values=column.values[kept])
+
+        current = self.current and cut(self.current)
+        return replace(
+            self, t=self.t[kept], input=cut(self.input), output=cut(self.output), current=current
+        )
+
+    @property
+    def step_s(self) -> float:
+        return float(np.median(np.diff(self.t)))
+
+    @property
+    def speed_unit(self) -> str:
+        return self.output.unit + ("/s" if self.position and self.output.unit else "")
+
+
+def load_record(path: Path, choices: Choices) -> Record:
+    if choices.dt is not None and not 0 < choices.dt < math.inf:
+        raise InputError(f"--dt must be a positive number of seconds, not {choices.dt:g}.")
+    if choices.dt is not None and (choices.time or choices.time_unit):
+        raise InputError("--dt is in seconds, and stands in for --time and --time-unit. Drop one.")
+    record = _from_bundle(open_bundle(path), choices) if path.is_dir() else _from_log(path, choices)
+    if record.input.name == record.output.name:
+        raise InputError(f'{path}: --input and --output are both "{record.input.name}".')
+    return _unwrapped(record) if record.position and len(record.t) > 1 else record
+
+
+def _from_log(path: Path, choices: Choices) -> Record:
+    table = read_table(path)
+    if not (choices.input and choices.output):
+        raise InputError(
+            f"{path}: say which column drove the motor (--input) and which is its speed or angle "
+            f"(--output). {table.listing()}"
+        )
+
+    def column(wanted: str) -> Column:
+        index = table.find(wanted)
+        return Column(table.label(index), table.units[index], table.numbers(index))
+
+    drive, output = column(choices.input), column(choices.output)
+    current = column(choices.current) if choices.current else None
+    t = (
+        np.arange(len(table.rows), dtype=float) * choices.dt
+        if choices.dt
+        else _seconds(table, choices)
+    )
+    record = Record(path, t, drive, output, current, choices.position, table.notes)
+    if not np.diff(t).all():
+        record = _without_repeats(record)
+    start = -math.inf if choices.start_s is None else choices.start_s
+    stop = math.inf if choices.stop_s is None else choices.stop_s
+    return record.part((record.t >= start) & (record.t <= stop))
+
+
+def _seconds(table: Table, choices: Choices) -> Floats:
+    found = [table.find(choices.time)] if choices.time else table.time_columns()
+    if len(found) != 1:
+        raise InputError(
+            f"{table.path}: {'several columns' if found else 'no column'} named as the time. Give "
+            f"--time COL, or the seconds between rows with --dt S. {table.listing()}"
+        )
+    (index,) = found
+    name, stamps = table.label(index), table.times(index)
+    steps = np.diff(stamps)
+    if (steps < 0).any():
+        raise table.error(
+            int((steps < 0).argmax()) + 1,
+            index,
+            "is earlier than the row before. If the logger restarted there, split the file; "
+            "if this column is not the time, give --time or --dt.",
+        )
+    if not steps.any():
+        raise InputError(f'{table.path}: the time, "{name}", never changes. Give --time or --dt.')
+    stated = table.time_unit(index)
+    if choices.time_unit and stated not in (None, choices.time_unit):
+        table.notes.append(f'The file gives "{name}" in {stated}; --time-unit was followed.')
+    unit = choices.time_unit or stated
+    if unit is None:
+        step = float(np.median(steps[steps > 0]))
+        if step >= _LONGEST_PLAUSIBLE_STEP_S or table.units[index]:
+            raise InputError(
+                f'{table.path}: the time, "{name}", goes up by {step:g} a row, in a unit that the '
+                "file does not give. Add --time-unit s, ms or us."
+            )
+        table.notes.append(f'"{name}" has no unit, and was read as seconds.')
+    return (stamps - float(stamps[0])) * SECONDS_PER[unit or "s"]
+
+
+def _without_repeats(record: Record) -> Record:
+    """Drop rows that were logged twice; spread the others of one timestamp up to the next."""
+    table = np.column_stack([record.t, record.input.values, record.output.values])
+    repeats = np.count_nonzero(np.diff(record.t) == 0)
+    record = record.part(np.r_[True, np.diff(table, axis=0).any(axis=1)])
+    stamps, firsts = np.unique(record.t, return_index=True)
+    beyond = stamps[-1] + np.median(np.diff(stamps))
+    t = np.interp(np.arange(len(record.t)), np.r_[firsts, len(record.t)], np.r_[stamps, beyond])
+    record.notes.append(
+        f"{repeats} rows repeat a timestamp. Copies were dropped, and the others spread evenly."
+    )
+    return replace(record, t=t)
+
+
+def _unwrapped(record: Record) -> Record:
+    angle = record.output.values
+    span = float(np.ptp(angle))
+    jumps = abs(np.diff(angle)) > 0.75 * span
+    if not jumps.any():
+        return record
+    periods = sorted([math.tau, 360.0, *2.0 ** np.arange(33)])
+    period = next((p for p in periods if 0.9 * p < span <= 1.001 * p), None)
+    if period is None:
+        raise InputError(
+            f'{record.source}: "{record.output.name}" jumps across its range at '
+            f"{record.t[jumps.argmax() + 1]:g} s. Unwrap it, or drop --position if it is no angle."
+        )
+    record.notes.append(f'"{record.output.name}" wraps round at {period:g}, and was unwrapped.')
+    return replace(record, output=record.output._replace(values=np.unwrap(angle, period=period)))
+
+
+def _from_bundle(bundle: Bundle, choices: Choices) -> Record:
+    if choices.time or choices.time_unit or choices.dt:
+        raise InputError(f"{bundle.path} is a bundle, which has its time. Drop --time and --dt.")
+    timeline = rows.Timeline(bundle)
+    asked = timeline.window(choices.start_s, choices.stop_s)
+    # A coasting motor is not one at 0 V, and a swap brings in another motor.
+    start, stop = armed_span(timeline, *asked)
+    swaps = [event for event in bundle.events if event["kind"] == "swap"]
+    ends = [event["t"] - bundle.tick_s for event in swaps if event["t"] > start]
+    stop = min(stop, start + _MOST_BUNDLE_ROWS * bundle.tick_s, *ends)
+    notes = []
+    if stop - start < 0.9 * (asked[1] - asked[0]):
+        notes.append(
+            f"Fitted from {start:g} to {stop:g} s: one armed stretch on one profile, of at most "
+            f"{_MOST_BUNDLE_ROWS:,} ticks. Choose another with --from and --to."
+        )
+    profile = _profile(bundle, [event.get("profile") for event in swaps if event["t"] <= start])
+    names = _signal_names(bundle, profile, choices)
+    columns = [rows.find_column(bundle, name) for name in names]
+    samples = np.vstack([np.c_[t, chunk[:, columns]] for t, chunk in timeline.between(start, stop)])
+    t, *values = samples[np.isfinite(samples).all(axis=1)].T
+    drive, output, *current = (
+        Column(name, rows.unit_at(bundle, column), own)
+        for name, column, own in zip(names, columns, values, strict=True)
+    )
+    position = choices.position or _measures(bundle, profile, output.name) == "position"
+    return Record(
+        bundle.path, t, drive, output, next(iter(current), None), position, notes, profile
+    )
+
+
+def _profile(bundle: Bundle, swapped_to: list[str | None]) -> dict[str, Any]:
+    entries = bundle.manifest.get("profiles") or []
+    entry = next((e for e in entries if not swapped_to or e.get("name") == swapped_to[-1]), None)
+    if not (entry and entry.get("file") and (bundle.path / entry["file"]).is_file()):
+        return {}
+    data = Document.read(bundle.path / entry["file"], "profile").data
+    return data if isinstance(data, dict) else {}
+
+
+def binding(profile: dict[str, Any], name: str) -> dict[str, Any]:
+    """A sensor's or an actuator's keys, with the channel split into "device" and "port"."""
+    keys = {**(profile.get("sensors") or {}), **(profile.get("actuators") or {})}.get(name, {})
+    device, _, port = keys.get("channel", name if profile else "").partition(".")
+    known = device in (profile.get("devices") or {})
+    return dict(keys) | {"device": device if known else "", "port": port if known else ""}
+
+
+def _measures(bundle: Bundle, profile: dict[str, Any], name: str) -> str:
+    by_unit = {"rad/s": "velocity", "rad": "position", "A": "current"}
+    unit = bundle.signals[name].unit if name in bundle else ""
+    return str(binding(profile, name)["port"] or by_unit.get(unit, ""))
+
+
+def _signal_names(bundle: Bundle, profile: dict[str, Any], choices: Choices) -> list[str]:
+    """The input, the output and, if there is one, the current."""
+    sensors = bundle.manifest.get("sensors") or []
+
+    def measuring(what: str) -> list[str]:
+        return [name for name in sensors if _measures(bundle, profile, name) == what]
+
+    def chosen(option: str, given: str | None, candidates: list[str]) -> str:
+        if given and given not in bundle and given.isdecimal():
+            # As in the CSV that `hil export` writes, where column 1 is the time.
+            return dict(enumerate(rows.scalar_columns(bundle), 2)).get(int(given), given)
+        if not given and len(candidates) != 1:
+            raise InputError(
+                f"{bundle.path}: say which signal to fit with {option}. "
+                f"Recorded signals: {', '.join(bundle)}."
+            )
+        return given or candidates[0]
+
+    motion = (not choices.position and measuring("velocity")) or measuring("position") or sensors
+    drive = chosen("--input", choices.input, bundle.manifest.get("actuators") or [])
+    names = [drive, chosen("--output", choices.output, motion)]
+    if choices.current or len(measuring("current")) == 1:
+        names.append(chosen("--current", choices.current, measuring("current")))
+    return names

@@ -1,0 +1,108 @@
+import math
+
+import numpy as np
+import pytest
+
+from hil.drivers.registry import load_profile
+from hil.drivers.sim.physics import DcMotor
+from support.bundles import make_bundle
+from support.motor_logs import noise, simulate, staircase, write_log
+
+T, U = staircase([0, 3, 6, 0, -2, -6, 4])
+SPEED, ANGLE = simulate(T, U)
+COLUMNS = ["--input", "u", "--output", "y"]
+
+
+@pytest.fixture
+def identify(tmp_path, cli):
+    def call(header, columns, *options):
+        return cli("identify", write_log(tmp_path / "log.csv", header, *columns), *options)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "options"),
+    [
+        ("t,u,y", (T, U, SPEED), COLUMNS),
+        ("Time (ms),U (V),Y", (T * 1e3 + 5000, U, SPEED), COLUMNS),
+        ("", (T * 1e6, U, SPEED), ["--input=2", "--output=3", "--time=1", "--time-unit=us"]),
+        ("y,u", (SPEED, U), [*COLUMNS, "--dt", 0.005]),
+        ("t,u,y", np.repeat([T, U, SPEED], 2, axis=1), COLUMNS),
+        ("t,u,y", (T[::4].repeat(4), U, SPEED), COLUMNS),
+        ("t,u,y", (T, U, ANGLE % math.tau), [*COLUMNS, "--position"]),
+    ],
+    ids=["plain", "ms", "no header", "no time", "rows twice", "coarse clock", "wrapped angle"],
+)
+def test_log_gives_the_same_motor_however_it_counts_time(identify, header, columns, options):
+    found = identify(header, columns, *options, "--json").json
+    assert (found["gain"], found["time_constant_s"]) == pytest.approx((20, 0.1), rel=2e-3)
+    assert found["delay_s"] < 1e-3
+    assert found["fit_percent"] > 99
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "options", "cause"),
+    [
+        ("t,u,y", (T * 1e3, U, SPEED), COLUMNS, "--time-unit"),
+        ("u,y", (U, SPEED), COLUMNS, "--dt"),
+        ("t,u,y", (T, U, SPEED), [], "1 t, 2 u, 3 y"),
+        ("t,u,y", (T % 2, U, SPEED), COLUMNS, "log.csv:402"),
+        ("t,u,y", (T, U, SPEED), [*COLUMNS, "--dt", 0], "positive"),
+        ("t,u,y", (T, U, SPEED), [*COLUMNS, "--arm"], "no profile"),
+        ("t,u,y", (T, U, SPEED), [*COLUMNS, "--to", 0.4], "not enough excitation"),
+        ("t,u,y", (T, U, SPEED), [*COLUMNS, "--from", 9, "--position"], "0 samples"),
+    ],
+)
+def test_what_is_ambiguous_gets_a_message(identify, header, columns, options, cause):
+    refused = identify(header, columns, *options)
+    assert (refused.code, refused.out) == (2, "")
+    assert cause in refused.err
+
+
+def test_constants_are_given_only_with_a_current_that_shows_them(identify):
+    milliamperes = 1e3 * (U - 0.045 * SPEED) / 8 + noise(5, T)
+    columns = T, U, SPEED * 60 / math.tau + noise(5, T, 1), milliamperes, noise(5, T, 2)
+    header, options = "t,u (V),y (rpm),i (mA),hum (mA)", [*COLUMNS, "--json"]
+    found = identify(header, columns, *options, "--current", "i").json
+    constants = [found[name] for name in ("resistance", "torque_constant", "inertia")]
+    assert constants == pytest.approx([8, 0.045, 0.1 * 0.045 / 20 / 8], rel=0.03)
+    assert identify(header, columns, *options).json["resistance"] is None
+    assert identify(header, columns, *options, "--current", "hum").json["resistance"] is None
+
+
+def test_suggested_gains_give_the_bandwidth_and_warn_past_the_delay(identify):
+    columns = T, U, simulate(T, U, delay=0.01)[0]
+    pi = identify("t,u,y", columns, *COLUMNS, "--bandwidth", 3, "--json").json["pi"]
+    s = 3j * math.tau
+    assert abs((pi["P"] + pi["I"] / s) * 20 / (0.1 * s + 1)) == pytest.approx(1, rel=0.01)
+    assert "UNSTABLE" in identify("t,u,y", columns, *COLUMNS, "--bandwidth", 30).out
+
+
+def test_written_profile_reproduces_the_log_in_its_own_units(identify, tmp_path):
+    rpm = -simulate(T, U, friction=0.5)[0] * 60 / math.tau
+    files = ["--write-profile", tmp_path / "fit.yaml", "--plot", tmp_path / "fit.png"]
+    assert identify("t,u,y (rpm)", (T, U, rpm), *COLUMNS, *files).code == 0
+    profile = load_profile(tmp_path / "fit.yaml")
+    motor, speeds = DcMotor(profile.devices["motor"].config, 0.005), []
+    for volts in U:
+        speeds.append(motor.velocity * profile.settings.sensors["speed"].scale)
+        motor.mode, motor.command = "voltage", volts
+        motor.step()
+    assert speeds == pytest.approx(rpm, abs=0.01 * np.ptp(rpm))
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert "already exists" in identify("t,u,y", (T, U, rpm), *COLUMNS, *files).err
+
+
+def test_bundle_needs_no_columns_and_its_coasting_is_left_out(tmp_path, cli):
+    armed = T < 3.2
+    signals = {"drive": U * armed, "turn": ANGLE, "spin": np.where(armed, SPEED, SPEED[armed][-1])}
+    units = {"turn": "rad", "spin": "rad/s"}
+    roles = {"sensors": ["turn", "spin"], "actuators": ["drive"]}
+    run = make_bundle(
+        tmp_path / "b", signals, tick_s=0.005, units=units, head={"state": armed}, **roles
+    )
+    for options, output in (([], "spin"), (["--output", "turn"], "turn")):
+        found = cli("identify", run, "--json", *options).json
+        assert (found["output"]["name"], found["samples"]) == (output, armed.sum())
+        assert found["gain"] == pytest.approx(20, rel=1e-3)
