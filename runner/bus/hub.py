@@ -47,6 +47,9 @@ class Hub:
         self._feed = feed
         self._status = feed.status
         self._hz = hz
+        self._initial_values = {
+            entry["name"]: entry["value"] for entry in feed.manifest.get("parameters", ())
+        }
         self._digest = Digest(feed.manifest)
         self._events: deque[dict[str, Any]] = deque(maxlen=_PAST_EVENTS)
         self._numbers = itertools.count(1)
@@ -135,6 +138,9 @@ class Hub:
 
     def on_status(self, status: Status) -> None:
         self._status = status
+        for entry in status["parameters"]:
+            # A swap can bring parameters that the start did not have.
+            self._initial_values.setdefault(entry["name"], entry["value"])
         for peer in self.peers:
             peer.knows_status = False
         soon = self._loop.time() + _STATUS_DELAY_S
@@ -152,6 +158,7 @@ class Hub:
             "tick_s": manifest["tick_s"],
             "hz": self._hz,
             "lateness_edges_us": LATENESS_EDGES_US,
+            "initial_values": self._initial_values,
             "snapshot": self._digest.snapshot(),
             "events": list(self._events),
         }

@@ -1,0 +1,46 @@
+// The events, newest first, coloured by who caused them.
+
+import { $, html } from "./dom.js";
+import { on, run } from "./run.js";
+
+const MOST_LINES = 300;
+
+let last = {};
+
+function classOf({ kind, origin, passed }) {
+  if (kind === "fault" || passed === false) return "fault";
+  if (origin === "scenario") return "scenario";
+  return /^(client|terminal)/.test(origin) ? "operator" : "controller";
+}
+
+/** A drag of a slider is many commands, and one line. */
+function seriesOf({ kind, origin, command }) {
+  const repeats = kind === "command" && ["set_param", "nudge", "step"].includes(command?.type);
+  return repeats ? `${origin} ${command.type} ${command.name}` : null;
+}
+
+function add(event) {
+  const { kind, origin, t, tick, message } = event;
+  // The command's own line has said it.
+  if (kind === "params" && last.series && last.tick === tick) return;
+  const series = seriesOf(event);
+  const count = series && series === last.series ? last.count + 1 : 1;
+  if (count > 1) $("log").firstChild.remove();
+  last = { series, count, tick };
+  const line = html(
+    "li",
+    { className: classOf(event), "data-kind": kind },
+    html("time", {}, t.toFixed(3)),
+    html("span", {}, message || kind, count > 1 && html("small", {}, ` ×${count}`)),
+    html("small", {}, origin === run.hello.client ? "you" : origin),
+  );
+  $("log").prepend(line);
+  if ($("log").children.length > MOST_LINES) $("log").lastChild.remove();
+}
+
+on("hello", () => {
+  last = {};
+  $("log").replaceChildren();
+  run.hello.events.forEach(add);
+});
+on("event", add);

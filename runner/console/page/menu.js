@@ -1,0 +1,114 @@
+// What can be done to a signal: plot it, override it, disturb it, or fault it.
+
+import { $, ask, html, option, setText, toast } from "./dom.js";
+import { clamp, format, parse, reshape, withUnit } from "./numbers.js";
+import { isPlotted, namesOf, plot } from "./picks.js";
+import { on, run, send } from "./run.js";
+
+const FAULT_SIZES = {
+  stuck: "level (or as is)",
+  dropout: "share lost (or all)",
+  noise: "std. deviation",
+  offset: "offset",
+  delay: "seconds",
+  open: "",
+};
+const NEED_A_SIZE = ["noise", "offset", "delay"];
+
+let showValue = () => {};
+
+const close = () => ($("menu").hidden = true);
+const box = (label, properties) => html("input", { className: "number", "aria-label": label, ...properties });
+const button = (label, onclick) => html("button", { onclick }, label);
+const row = (...children) => html("div", { className: "row" }, ...children);
+
+/** The number in a box; undefined for an empty one that may be so. Throws at a bad one. */
+function read(input, { optional = false, positive = false } = {}) {
+  const value = optional && !input.value.trim() ? undefined : parse(input.value);
+  const bad = Number.isNaN(value) || (positive && value <= 0);
+  input.ariaInvalid = bad;
+  if (bad) throw new RangeError(`${input.ariaLabel} needs a number${positive ? " above 0" : ""}.`);
+  return value;
+}
+
+function action(label, build, question) {
+  return button(label, async () => {
+    let command;
+    try {
+      command = build();
+    } catch (error) {
+      if (!(error instanceof RangeError)) throw error;
+      return toast(error.message);
+    }
+    if (question) close();
+    if (question && !(await ask(question(command), label))) return;
+    if (await send(command)) close();
+  });
+}
+
+function tamperRows({ name, shape }) {
+  const size = shape.reduce((product, length) => product * length, 1);
+  const values = Array.from({ length: size }, (_, index) =>
+    box(size > 1 ? `Value ${index}` : "Value", { placeholder: "value" }),
+  );
+  const duration = box("Duration", { placeholder: "until released" });
+  const durationS = () => read(duration, { optional: true, positive: true });
+  const level = (type) => () => {
+    const value = reshape(values.map((each) => read(each)), shape);
+    return { type, signal: name, value, duration_s: durationS() };
+  };
+  const kind = html("select", { "aria-label": "Fault kind" }, ...Object.keys(FAULT_SIZES).map((each) => option(each)));
+  const faultSize = box("Fault size", { placeholder: FAULT_SIZES.stuck });
+  kind.onchange = () => {
+    const placeholder = FAULT_SIZES[kind.value];
+    Object.assign(faultSize, { value: "", placeholder, disabled: !placeholder });
+  };
+  const fault = () => {
+    const value = read(faultSize, { optional: !NEED_A_SIZE.includes(kind.value) });
+    return { type: "fault", target: name, kind: kind.value, value, duration_s: durationS() };
+  };
+  const question = ({ kind: chosen, value }) =>
+    `Inject a fault into ${name}: ${chosen}${value === undefined ? "" : ` ${format(value)}`}?` +
+    (run.devices.some((device) => device.real) ? " A REAL device is bound." : "");
+  return [
+    row(...values, action("Override", level("override")), action("Disturb", level("disturb"))),
+    row(kind, faultSize, action("Inject", fault, question)),
+    row(html("span", { className: "note" }, "for"), duration, html("span", { className: "note" }, "s")),
+  ];
+}
+
+export function openMenu(signal, x, y) {
+  const find = (list) => list.find(({ name }) => name === signal);
+  const [recorded, tap] = [find(run.hello.signals), find(run.hello.taps)];
+  const readout = html("output");
+  const plotted = isPlotted(signal);
+  const toggle = button(plotted ? "Remove from plot" : "Plot", () => {
+    plot(signal, !plotted);
+    close();
+  });
+  const hint = html("span", { className: "note" }, `Not recorded. To plot it, run with --record ${signal}`);
+  const canZero = namesOf(run.hello.sensors).includes(signal) && run.status.state === "disarmed";
+  const extras = [
+    Object.hasOwn(run.status.tampered, signal) && action("Release", () => ({ type: "release", signal })),
+    tap && canZero && !recorded?.unit.includes("/") && action("Zero", () => ({ type: "zero", name: signal })),
+  ];
+  const menu = $("menu");
+  menu.replaceChildren(
+    row(html("b", {}, signal), readout),
+    row(recorded ? toggle : hint, ...extras),
+    ...(tap ? tamperRows(tap) : []),
+  );
+  showValue = () => recorded && setText(readout, withUnit(run.values[signal], recorded.unit));
+  showValue();
+  menu.hidden = false;
+  const below = document.querySelector("header").getBoundingClientRect().bottom + 4;
+  menu.style.left = `${clamp(x + 8, 4, innerWidth - menu.offsetWidth - 8)}px`;
+  menu.style.top = `${Math.max(below, Math.min(y + 8, innerHeight - menu.offsetHeight - 8))}px`;
+  menu.tabIndex = -1;
+  menu.focus({ preventScroll: true });
+}
+
+on("refresh", () => $("menu").hidden || showValue());
+on("hello", close);
+addEventListener("pointerdown", ({ target }) => $("menu").contains(target) || close());
+addEventListener("keydown", ({ key }) => key === "Escape" && close());

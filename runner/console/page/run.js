@@ -1,0 +1,133 @@
+// The run as this page knows it, and the connection that keeps it so.
+
+import { toast } from "./dom.js";
+
+const ADDRESS = new URL(`ws${location.search}`, location.href).href.replace(/^http/, "ws");
+const CHECK_S = 0.25;
+const RETRY_MS = 700;
+
+export const run = {
+  hello: null,
+  status: null,
+  /** connecting, live, lost, ended or refused */
+  link: "connecting",
+  reason: "",
+  t: 0,
+  branch: 0,
+  values: {},
+  get devices() {
+    return this.hello.profiles.find((each) => each.name === this.status.profile)?.devices ?? [];
+  },
+};
+
+const listeners = { hello: [], status: [], delta: [], event: [], link: [], refresh: [] };
+
+/** "hello" gets whether the run is a new one; "refresh" paces text, which need not move fast. */
+export const on = (kind, listener) => listeners[kind].push(listener);
+const emit = (kind, detail) => listeners[kind].forEach((listener) => listener(detail));
+
+const waiting = new Map();
+let socket = null;
+let nextId = 1;
+let silentS = 0;
+
+/** Resolves to whether the run applied the command. A refusal is shown. */
+export function send(command) {
+  // A command must not wait in a dead link, and move the motor when the link comes back.
+  if (run.link !== "live") {
+    toast("Not sent: there is no connection to the run.");
+    return Promise.resolve(false);
+  }
+  socket.send(JSON.stringify({ id: nextId, ...command }));
+  return new Promise((resolve) => waiting.set(nextId++, resolve));
+}
+
+export function estop() {
+  if (run.link === "live") {
+    send({ type: "estop" });
+    return;
+  }
+  // A fresh connection may get through, and a run that is full still takes an e-stop on it.
+  toast("The e-stop has NOT reached the run. Use the physical e-stop.");
+  const spare = new WebSocket(ADDRESS);
+  spare.onopen = () => spare.send(JSON.stringify({ id: 1, type: "estop" }));
+  spare.onmessage = ({ data }) => {
+    if (JSON.parse(data).type !== "ack") return;
+    toast("The e-stop reached the run.");
+    spare.close();
+  };
+}
+
+function setLink(link, reason = "") {
+  if (link === run.link && reason === run.reason) return;
+  Object.assign(run, { link, reason });
+  emit("link");
+}
+
+function take(message) {
+  silentS = 0;
+  if (message.type === "hello") {
+    const fresh = message.run !== run.hello?.run;
+    Object.assign(run, message.snapshot, { hello: message, status: message });
+    emit("hello", fresh);
+    emit("status");
+    setLink(message.events.at(-1)?.kind === "end" ? "ended" : "live");
+  } else if (message.type === "delta") {
+    Object.assign(run, { t: message.t, branch: message.branch, values: message.values });
+    emit("delta", message);
+    if (message.status) {
+      run.status = message.status;
+      emit("status");
+    }
+    setLink("live");
+  } else if (message.type === "event") {
+    emit("event", message);
+    if (message.kind === "end") setLink("ended");
+  } else if (message.id === null) {
+    setLink("refused", `Refused: ${message.message}`);
+  } else {
+    if (message.type === "error") toast(message.message);
+    waiting.get(message.id)?.(message.type === "ack");
+    waiting.delete(message.id);
+  }
+}
+
+export function connect() {
+  silentS = 0;
+  socket = new WebSocket(ADDRESS);
+  socket.onmessage = ({ data }) => take(JSON.parse(data));
+  socket.onclose = drop;
+}
+
+function drop() {
+  socket.onmessage = socket.onclose = null;
+  socket.close();
+  socket = null;
+  waiting.forEach((resolve) => resolve(false));
+  waiting.clear();
+  if (run.link === "live" || run.link === "connecting") setLink("lost");
+  setTimeout(retry, RETRY_MS);
+}
+
+// A failed WebSocket does not say why it failed, and a plain request does.
+async function retry() {
+  const options = { method: "HEAD", signal: AbortSignal.timeout(3000) };
+  const response = await fetch(location.href, options).catch(() => null);
+  if (response?.ok) return connect();
+  if (response?.status === 401) {
+    setLink("refused", "A new run is here, with another token. Open the address that it printed.");
+  }
+  setTimeout(retry, RETRY_MS);
+}
+
+// Deltas come even while the run is paused. Silence is counted in checks, not by the clock,
+// so that a page that was itself held up does not blame the link.
+setInterval(() => {
+  if (!socket) return;
+  silentS += CHECK_S;
+  const gapS = 2 / (run.hello?.hz ?? 30);
+  if (silentS > 8 + gapS) drop();
+  else if (silentS > 1.5 + gapS && run.link === "live") setLink("lost");
+}, CHECK_S * 1000);
+
+setInterval(() => run.hello && !document.hidden && emit("refresh"), 125);

@@ -1,0 +1,223 @@
+// What stretch of time the plots show: rolling, triggered or frozen, with or without a ghost.
+
+import { $, html, option, setText } from "./dom.js";
+import { Lane } from "./lane.js";
+import { clamp, parse } from "./numbers.js";
+import { COLOURS, allColumns, groups, onPicks, pick } from "./picks.js";
+import { on, run } from "./run.js";
+import { Trace } from "./trace.js";
+
+const BEFORE_TRIGGER = 0.1;
+const ON_COMMAND = "command";
+const ON_SIGNAL = "signal:";
+const STEPS = ["set_param", "set_params", "nudge", "set_variant", "override", "disturb", "fault", "arm"];
+
+let live = new Trace([]);
+let lanes = [];
+let theme = readTheme();
+let stale = true;
+let lastSeq = null;
+let lastDelta = { at: 0, lengthS: 0 };
+let cursor = null;
+/** { origin, trace, held }: the latest trigger. Once complete it holds a copy of its own. */
+let capture = null;
+let previous = NaN;
+/** { trace, to, origin } */
+let frozen = null;
+/** { trace, to, origin, run, branch } */
+let ghost = null;
+
+const spanS = () => Number($("span").value);
+const redraw = () => (stale = true);
+
+function readTheme() {
+  const style = getComputedStyle(document.documentElement);
+  const colour = (name) => style.getPropertyValue(`--${name}`).trim();
+  const names = ["panel", "grid", "edge", "faint", "text", "warn"];
+  const series = Array.from({ length: COLOURS }, (_, index) => colour(`c${index}`));
+  return { ...Object.fromEntries(names.map((name) => [name, colour(name)])), series };
+}
+
+/** The right edge runs one delta behind, so that it can move on every frame and not in jumps. */
+function rollingEdge() {
+  const waited = clamp(((performance.now() - lastDelta.at) / 1000) * run.hello.hz, 0, 1);
+  return Math.max(spanS(), live.end - lastDelta.lengthS * (1 - waited));
+}
+
+function currentView() {
+  const span = spanS();
+  const held = capture && { ...capture, to: capture.origin + span * (1 - BEFORE_TRIGGER) };
+  const { trace, to, origin } = frozen ?? held ?? { trace: live, to: rollingEdge(), origin: null };
+  const from = to - span;
+  const view = { trace, from, to, origin, cursor: cursor === null ? null : from + cursor * span };
+  if (ghost) view.ghost = { trace: ghost.trace, shift: ghostShift(view) };
+  return view;
+}
+
+/** Trigger on trigger; after a scrub, time on time; otherwise it stays where it was on screen. */
+function ghostShift({ from, to, origin }) {
+  if (origin !== null && ghost.origin !== null) return origin - ghost.origin;
+  if (frozen && frozen.ghostShift !== undefined) return frozen.ghostShift;
+  const scrubbed = ghost.run === run.hello.run && ghost.branch !== run.branch;
+  return scrubbed && from < ghost.trace.end ? 0 : to - ghost.to;
+}
+
+function draw() {
+  if (!run.hello) return;
+  const view = currentView();
+  for (const lane of lanes) lane.draw(view, theme);
+}
+
+function frame() {
+  requestAnimationFrame(frame);
+  const moving = lastDelta.lengthS && performance.now() - lastDelta.at < 2000 / run.hello.hz;
+  if (stale || (moving && !frozen && !capture)) draw();
+  stale = false;
+}
+
+function showValues() {
+  const { trace, to, cursor: time, ghost: past } = currentView();
+  const newest = ({ signal, element }) => [run.values[signal]].flat(Infinity)[element];
+  const traced = ({ key }) => trace.valueAt(key, time ?? Math.min(to, trace.end));
+  const ghostly = ({ key }) => past.trace.valueAt(key, time - past.shift);
+  for (const lane of lanes) {
+    lane.showValues(time !== null || frozen ? traced : newest, time !== null && past && ghostly);
+  }
+  const waiting = $("trigger").value && !capture ? "waiting for the trigger" : "";
+  const held = capture?.held ? "held until the next trigger" : "";
+  setText($("scope-note"), frozen ? "frozen: drag to pan, scroll to zoom" : waiting || held);
+}
+
+function watchLevel({ t, min, max = min }) {
+  const source = $("trigger").value;
+  if (!source.startsWith(ON_SIGNAL)) return;
+  const column = live.column.get(source.slice(ON_SIGNAL.length));
+  const sign = $("trigger-edge").value === "rises" ? 1 : -1;
+  const level = sign * parse($("trigger-level").value);
+  (sign > 0 ? max : min)[column].forEach((reading, point) => {
+    const value = sign * (reading ?? NaN);
+    const ready = !capture || capture.held;
+    if (ready && previous < level && value >= level) capture = { origin: t[point], trace: live };
+    previous = value;
+  });
+}
+
+function rearm() {
+  capture = null;
+  previous = NaN;
+  $("trigger-detail").hidden = !$("trigger").value.startsWith(ON_SIGNAL);
+  $("trigger-level").ariaInvalid = Number.isNaN(parse($("trigger-level").value));
+  redraw();
+}
+
+function setFrozen(wanted) {
+  const { trace, to, origin, ghost: past } = currentView();
+  frozen = wanted ? { trace: trace.copy(), to, origin, ghostShift: past?.shift } : null;
+  $("freeze").ariaPressed = wanted;
+  $("lanes").classList.toggle("frozen", wanted);
+  redraw();
+}
+
+function changeSpan(index, pivot) {
+  const before = Number($("span").shown ?? spanS());
+  $("span").selectedIndex = clamp(index, 0, $("span").length - 1);
+  $("span").shown = spanS();
+  if (frozen) frozen.to += (1 - pivot) * (spanS() - before);
+  redraw();
+}
+
+function attachPointer(lane) {
+  const { canvas } = lane;
+  canvas.onpointerdown = canvas.onpointermove = (event) => {
+    const fraction = lane.fractionAt(event);
+    if (frozen && event.type === "pointermove" && event.buttons && cursor !== null) {
+      const { start, end } = frozen.trace;
+      frozen.to = clamp(frozen.to - (fraction - cursor) * spanS(), start, end + spanS());
+    }
+    cursor = fraction;
+    showValues();
+    redraw();
+  };
+  canvas.onpointerleave = () => {
+    cursor = null;
+    redraw();
+  };
+  let turned = 0;
+  canvas.onwheel = (event) => {
+    if (!frozen) return;
+    event.preventDefault();
+    // A touchpad sends many small steps where a wheel sends one.
+    turned += event.deltaY;
+    if (Math.abs(turned) < 60) return;
+    changeSpan($("span").selectedIndex + Math.sign(turned), lane.fractionAt(event));
+    turned = 0;
+  };
+}
+
+onPicks(() => {
+  for (const lane of lanes) lane.observer.disconnect();
+  const remove = (key) => pick([key], false);
+  lanes = groups().map((series, at, all) => new Lane(series, at === all.length - 1, remove, draw));
+  lanes.forEach(attachPointer);
+  const empty = html("p", { className: "note" }, "Pick a signal above, or click one in the diagram.");
+  $("lanes").replaceChildren(...(lanes.length ? lanes.map((lane) => lane.element) : [empty]));
+});
+
+on("hello", (fresh) => {
+  lastSeq = null;
+  if (!fresh) return live.markGap();
+  const keys = allColumns().map(({ key }) => key);
+  const chosen = $("trigger").value;
+  live = new Trace(keys);
+  $("trigger").replaceChildren(
+    option("", "No trigger"),
+    option(ON_COMMAND, "Trigger on a command"),
+    ...keys.map((key) => option(ON_SIGNAL + key, `Trigger when ${key}`)),
+  );
+  $("trigger").value = chosen;
+  if ($("trigger").selectedIndex < 0) $("trigger").value = "";
+  $("span").shown = spanS();
+  rearm();
+  setFrozen(false);
+});
+
+on("delta", ({ seq, trace }) => {
+  if (lastSeq !== null && seq !== lastSeq + 1) live.markGap();
+  lastSeq = seq;
+  if (!trace) return;
+  const wentBack = trace.t[0] <= live.end;
+  if (wentBack) rearm();
+  else if (trace.t[0] - live.end > 1 + 2 * run.hello.tick_s && run.hello.recording) live.markGap();
+  live.append(trace);
+  lastDelta = { at: performance.now(), lengthS: run.status.paused ? 0 : live.end - trace.t[0] };
+  if (capture && !capture.held && live.end > capture.origin + spanS()) {
+    capture = { ...capture, trace: live.copy(capture.origin - spanS()), held: true };
+    redraw();
+  }
+  watchLevel(trace);
+  if (!frozen && !capture?.held) redraw();
+});
+
+on("event", ({ kind, command, t }) => {
+  if ($("trigger").value !== ON_COMMAND || kind !== "command") return;
+  if (STEPS.includes(command?.type)) capture = { origin: t, trace: live };
+});
+
+on("refresh", showValues);
+
+$("trigger").onchange = $("trigger-edge").onchange = $("trigger-level").onchange = rearm;
+$("span").onchange = () => changeSpan($("span").selectedIndex, 0.5);
+$("freeze").onclick = () => run.hello && setFrozen(!frozen);
+$("ghost").onclick = () => {
+  if (!run.hello) return;
+  const { trace, to, origin } = currentView();
+  ghost = ghost ? null : { trace: trace.copy(), to, origin, run: run.hello.run, branch: run.branch };
+  if (frozen) frozen.ghostShift = 0;
+  $("ghost").ariaPressed = Boolean(ghost);
+  redraw();
+};
+matchMedia("(prefers-color-scheme: dark)").onchange = () => {
+  theme = readTheme();
+  redraw();
+};
+requestAnimationFrame(frame);
