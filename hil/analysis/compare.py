@@ -37,7 +37,7 @@ class Run:
         found = [] if self.bundle.complete else ["its record is incomplete"]
         if dropped := dropped_rows(self.bundle):
             found.append(f"it dropped {dropped} rows")
-        for event in [event for event in self.bundle.events if event["kind"] == "fault"][:1]:
+        for event in [event for event in self.timeline.events if event["kind"] == "fault"][:1]:
             cause = str(event.get("message")).partition("\n")[0]
             found.append(f"it faulted at {event.get('t', 0) - self.zero_s:g} s: {cause}")
         return [f"{self.label}: {warning}" for warning in found]

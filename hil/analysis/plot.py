@@ -65,7 +65,7 @@ def plot_run(
                 panel.plot(t, trace[column], label=label)
             panel.set_ylabel(rows.unit_at(bundle, next(iter(group.values()))))
         _timing(axes[-1], bundle, t, trace)
-        _events(axes, bundle, start, stop)
+        _events(axes, timeline, start, stop)
         for panel in axes:
             _shade_states(panel, t, trace[rows.STATE], named=panel is axes[0])
         if stop > start:
@@ -89,9 +89,9 @@ def _timing(panel: Axes, bundle: Bundle, t: Floats, trace: dict[int, Floats]) ->
     panel.set_ylabel("µs")
 
 
-def _events(axes: list[Axes], bundle: Bundle, start: float, stop: float) -> None:
+def _events(axes: list[Axes], timeline: rows.Timeline, start: float, stop: float) -> None:
     """A lane of marks for each kind of event; the notable ones also cross the other panels."""
-    events = [e for e in bundle.events if e["kind"] != "end" and start <= e.get("t", -1) <= stop]
+    events = [e for e in timeline.events if e["kind"] != "end" and start <= e.get("t", -1) <= stop]
     kinds = list(dict.fromkeys(event["kind"] for event in events))
     strip = axes[0]
     for lane, kind in enumerate(kinds):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,15 @@ class Timeline:
                 chunk = chunk[chunk[:, TICK] < ends]
             if len(chunk):
                 yield chunk
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """In the order of time, without those that a scrub undid."""
+        ends = dict(zip(self._branches, self._undone_from, strict=False))
+        kept = (
+            e for e in self.bundle.events if e.get("tick", 0) <= ends.get(e.get("branch"), np.inf)
+        )
+        return sorted(kept, key=lambda event: event.get("tick", 0))
 
     @property
     def end_s(self) -> float:

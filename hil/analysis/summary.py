@@ -77,7 +77,7 @@ def dropped_rows(bundle: Bundle) -> int:
 def _runtime_so_far(bundle: Bundle) -> dict[str, Any]:
     """What the rows and events tell, for a run that wrote no "end"."""
     state, state_tick, fault = None, -1, None
-    for event in bundle.events:
+    for event in sorted(bundle.events, key=lambda e: (e.get("branch", 0), e.get("tick", 0))):
         if event["kind"] == "fault":
             state, state_tick = "faulted", event.get("tick", 0)
             fault = fault or event.get("message") or event.get("cause")

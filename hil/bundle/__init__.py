@@ -2,6 +2,14 @@
 
 from hil.bundle.layout import FORMAT_VERSION, ROW_HEAD, STATES
 from hil.bundle.reader import Bundle, open_bundle
-from hil.bundle.writer import BundleWriter
+from hil.bundle.writer import BundleWriter, append_last_words
 
-__all__ = ["FORMAT_VERSION", "ROW_HEAD", "STATES", "Bundle", "BundleWriter", "open_bundle"]
+__all__ = [
+    "FORMAT_VERSION",
+    "ROW_HEAD",
+    "STATES",
+    "Bundle",
+    "BundleWriter",
+    "append_last_words",
+    "open_bundle",
+]

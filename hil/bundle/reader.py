@@ -184,24 +184,18 @@ def _why_no_bundle(folder: Path) -> str:
 
 def _read_events(path: Path) -> list[dict[str, Any]]:
     events: list[dict[str, Any]] = []
-    damaged = 0
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
             try:
-                event = json.loads(line)
+                event = json.loads(line.decode("utf-8-sig"))
             except ValueError:
+                # A crash leaves a line that is cut off, or filled with zeros.
+                if line.startswith(b"{") or b"\0" in line or not line.strip() or line[-1:] != b"\n":
+                    continue
                 event = None
             if not (isinstance(event, dict) and "kind" in event):
-                # A cut-off last line and a zero-filled stretch are what a power cut leaves.
-                if b"\0" in line:
-                    break
-                damaged = damaged or number
-            elif damaged:
-                raise InputError(f"{path}:{damaged}: this line is not an event. Mend or delete it.")
-            else:
-                events.append(event)
+                raise InputError(f"{path}:{number}: this line is not an event. Mend or delete it.")
+            events.append(event)
     return events
 
 

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,20 +33,23 @@ class _AppendOnlyFile:
     """A new file that holds only whole records, also after a write that failed."""
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("xb", buffering=0)
-        self._size = 0
+        # O_APPEND, since a loop that has lost its supervisor adds events of its own.
+        self._file = open(  # noqa: SIM115
+            path,
+            "ab",
+            buffering=0,
+            opener=lambda name, flags: os.open(name, flags | os.O_EXCL, 0o666),
+        )
 
     def append(self, data: bytes | memoryview) -> None:
-        whole = rest = memoryview(data)
+        rest, size = memoryview(data), self._file.seek(0, os.SEEK_END)
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError:
-            self._file.seek(self._size)
             with contextlib.suppress(OSError):
-                self._file.truncate()
+                self._file.truncate(size)
             raise
-        self._size += len(whole)
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -136,3 +139,13 @@ class BundleWriter:
             self._rows.close()
         finally:
             self._events.close()
+
+
+def append_last_words(path: str | os.PathLike[str], events: Iterable[Mapping[str, Any]]) -> None:
+    """Add events to a bundle whose writer is dead or frozen. OSError passes to the caller."""
+    with (Path(path) / layout.EVENTS).open("a+b") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+        fresh_line = b"" if file.read(1) in (b"", b"\n") else b"\n"
+        file.write(fresh_line + b"".join(map(_json_line, events)))
+        file.flush()
+        os.fsync(file.fileno())

@@ -183,7 +183,7 @@ def _from_bundle(bundle: Bundle, choices: Choices) -> Record:
     asked = timeline.window(choices.start_s, choices.stop_s)
     # A coasting motor is not one at 0 V, and a swap brings in another motor.
     start, stop = armed_span(timeline, *asked)
-    swaps = [event for event in bundle.events if event["kind"] == "swap"]
+    swaps = [event for event in timeline.events if event["kind"] == "swap"]
     ends = [event["t"] - bundle.tick_s for event in swaps if event["t"] > start]
     stop = min(stop, start + _MOST_BUNDLE_ROWS * bundle.tick_s, *ends)
     notes = []
