@@ -1,0 +1,77 @@
+import math
+import re
+from importlib.resources import files
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+from hil.examples.tuning_gui import Tuner
+from hil.runner import LiveSim
+
+EXAMPLES = files("hil.examples")
+
+
+@pytest.mark.parametrize("setpoint", [1.0, -20.0])
+def test_servo_reaches_its_setpoint_with_little_overshoot(setpoint):
+    sim = LiveSim(EXAMPLES / "position_servo.py", "sim")
+    sim.params["setpoint.value"] = setpoint
+    sim.advance(1.0)
+    share = sim.trace("position")[1] / setpoint
+    assert share.max() < 1.05
+    assert abs(share[400:] - 1).max() < 0.02
+
+
+def test_servo_holds_its_position_against_a_load():
+    sim = LiveSim(EXAMPLES / "position_servo.py", "sim")
+    sim.advance(0.5)
+    sim.send("disturb", signal="motor.load_torque", value=0.01)
+    assert sim.advance(0.1)["position"] < 0.95
+    assert sim.advance(3.0)["position"] == pytest.approx(1.0, abs=1e-3)
+
+
+def test_cascade_cruises_at_its_speed_limit_and_its_outer_loop_runs_at_100_hz():
+    sim = LiveSim(EXAMPLES / "cascade.py", "sim")
+    assert sim.advance(0.25)["speed"] == pytest.approx(50, rel=0.02)
+    assert sim.advance(1.5)["position"] == pytest.approx(20, abs=0.01)
+    changes = np.flatnonzero(np.diff(sim.trace("wanted_speed")[1]))
+    assert set(changes % 10) == {changes[0] % 10}
+
+
+def test_pendulum_swings_up_and_balances_which_balance_alone_cannot():
+    sim = LiveSim(EXAMPLES / "pendulum.py")
+    assert abs(sim.signals["tilt"]) == math.pi
+    sim.advance(6)
+    assert abs(sim.trace("tilt")[1][-500:]).max() < 0.01
+    assert abs(sim.trace("torque")[1]).max() <= 0.1
+    sim.scrub(0)
+    sim.params["mode.choice"] = "balance"
+    sim.advance(1)
+    assert abs(sim.trace("tilt")[1]).min() > 1, "balancing alone cannot lift it"
+
+
+def test_gui_sliders_tune_and_scrub_back():
+    tuner = Tuner()
+    try:
+        tuner.frame(1.0)
+        tuner.sliders["setpoint.value"].set_val(-80.0)
+        tuner.frame(1.0)
+        assert tuner.lines["speed"].get_ydata()[-1] == pytest.approx(-80, abs=0.1)
+        tuner.rewind.set_val(-1.2)
+        tuner.frame(1.0)
+        assert tuner.sim.t == pytest.approx(0.8)
+        assert tuner.sliders["setpoint.value"].val == 100
+        tuner.play(True)
+        tuner.frame(1.0)
+        assert tuner.lines["speed"].get_ydata()[-1] == pytest.approx(100, abs=0.1)
+    finally:
+        plt.close(tuner.figure)
+
+
+def test_code_in_the_python_page_runs(monkeypatch, capsys):
+    root = Path(__file__).parents[2]
+    monkeypatch.chdir(root)
+    for code in re.findall(r"```python\n(.*?)```", (root / "docs/python.md").read_text(), re.S):
+        exec(code, {})
+    assert re.match(r"1\.0 (199|200)\.\d+\n0\.0", capsys.readouterr().out)
