@@ -19,6 +19,10 @@ import matplotlib
 import matplotlib.pyplot as plt
 from bdsim import BDSim, BlockDiagram
 
+# Importing the engine makes PIDs keep the arguments of terms whose gain is 0.
+import hil.engine  # noqa: F401
+from hil.blocks import Sensor
+
 #: The attribute under which a block keeps the file and line that made it.
 ORIGIN = "_hil_origin"
 
@@ -148,6 +152,7 @@ class Headless:
 
     def _quieten_bdsim(self) -> None:
         start, new_diagram, add_block = BDSim.__init__, BDSim.blockdiagram, BlockDiagram.add_block
+        compile_diagram = BlockDiagram.compile
 
         def headless_start(
             sim: BDSim, banner: bool = False, packages: str | None = None, *args: Any, **given: Any
@@ -166,6 +171,19 @@ class Headless:
             vars(block).setdefault(ORIGIN, _users_line())
             return add_block(diagram, block, *args, **kwargs)
 
+        def compile_unmeasured(diagram: BlockDiagram, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return compile_diagram(diagram, *args, **kwargs)
+            except RuntimeError as error:
+                # bdsim's trial run has every sensor at 0, which no device need ever give.
+                numeric = isinstance(error.__cause__, ArithmeticError) or "domain" in str(
+                    error.__cause__
+                )
+                if not (numeric and any(isinstance(b, Sensor) for b in diagram.blocklist)):
+                    raise
+            self._noise.clear()
+            return compile_diagram(diagram, evaluate=False)
+
         def keep_run(sim: BDSim, bd: BlockDiagram, T: Any = 5, *_: Any, **given: Any) -> None:
             if not isinstance(bd, BlockDiagram):
                 raise TypeError("the first argument of run() must be the diagram")
@@ -182,6 +200,7 @@ class Headless:
         self._replace(BDSim, "run", keep_run)
         self._replace(BDSim, "submit", keep_run)
         self._replace(BDSim, "showgraph", _nothing)
+        self._replace(BlockDiagram, "compile", compile_unmeasured)
         self._replace(BlockDiagram, "add_block", add_with_origin)
 
     def _hide_figures(self) -> None:

@@ -6,6 +6,8 @@ import bdsim
 import matplotlib.pyplot as plt
 import pytest
 
+import hil
+from hil.engine import Engine
 from hil.errors import InputError
 from hil.model import load_model
 
@@ -144,6 +146,15 @@ def test_each_model_imports_the_module_beside_it(load, tmp_path):
 def test_bdedit_file_loads_with_its_expressions(load, encoding):
     diagram = load(drawing(), "model.bd", encoding).diagram
     assert (diagram["one"].value, diagram["Gain ω"].K) == (1.5, pytest.approx(6.283185))
+
+
+def test_block_may_divide_by_a_measurement():
+    def build(bd):
+        speed = hil.Sensor(bd.clock(0.001), name="speed")
+        bd.connect(speed, bd.FUNCTION(lambda u: 1 / u, name="period"))
+
+    engine = Engine(load_model(build))
+    assert engine.step(0, 4.0) == (4.0, 0.25)
 
 
 LOOP = """\

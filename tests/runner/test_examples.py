@@ -51,8 +51,10 @@ def test_pendulum_swings_up_and_balances_which_balance_alone_cannot():
     assert abs(sim.trace("tilt")[1]).min() > 1, "balancing alone cannot lift it"
 
 
-def test_gui_sliders_tune_and_scrub_back():
+def test_gui_sliders_tune_and_scrub_back(monkeypatch):
     tuner = Tuner()
+    tuner.figure.canvas.draw()
+    monkeypatch.setattr(tuner.figure.canvas, "draw_idle", lambda: None)
     try:
         tuner.frame(1.0)
         tuner.sliders["setpoint.value"].set_val(-80.0)

@@ -1,0 +1,28 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PANEL = "Run"
+
+
+def command(
+    model: Annotated[Path | None, typer.Argument(help="A model to start from.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="A simulated profile: a file, or a shipped name.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes all randomness.")] = 0,
+) -> None:
+    """Sketch a diagram while its simulation keeps running. Also reads commands from a pipe."""
+    from hil.runner.offline import simulated_profile
+    from hil.runner.rig import Setup
+    from hil.runner.shell.interpreter import Interpreter
+    from hil.runner.shell.session import Session
+    from hil.runner.shell.terminal import converse, read_pipe
+
+    session = Session(Setup((simulated_profile(profile, "The shell"),), seed=seed), model)
+    if sys.stdin.isatty():
+        converse(Interpreter(session, interactive=True))
+    else:
+        raise typer.Exit(read_pipe(Interpreter(session), sys.stdin))

@@ -1,0 +1,1 @@
+"""`hil shell`: sketching a diagram while its simulation stays hot."""

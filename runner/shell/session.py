@@ -1,0 +1,124 @@
+"""A sketch and its running simulation. An edit either takes whole, or changes nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.errors import InputError
+from hil.model import load_model
+from hil.runner.offline import Frame, open_rig
+from hil.runner.rig import Rig, Setup
+from hil.runner.shell.sketch import Port, Sketch
+from hil.runner.shell.tracing import trace
+
+
+class Session:
+    def __init__(self, setup: Setup, model: Path | None = None) -> None:
+        self.setup = replace(setup, record=("*",), paced=False)
+        self.sketch = Sketch()
+        self.open_inputs: list[Port] = []
+        self.blocks: dict[str, Any] = {}
+        self.frame: Frame | None = None
+        """The last tick's signals."""
+        self._rig: Rig | None = None
+        if model is not None:
+            self._start_from(model)
+
+    def _start_from(self, path: Path) -> None:
+        model, sketch = trace(path)
+        original = open_rig(model, self.setup)
+        self.edit(sketch)
+        # A script or a profile may change a block after it was made.
+        for name, entry in original.engine.params.items():
+            value = original.params.get(name)
+            if entry.mutable and value is not None and self._differs(name, value):
+                self.set(name, value)
+
+    def _differs(self, name: str, value: Any) -> bool:
+        return name in self.rig.engine.params and not np.array_equal(
+            self.rig.params.get(name), value
+        )
+
+    @property
+    def rig(self) -> Rig:
+        if self._rig is None:
+            raise InputError("The diagram is empty. Begin with, say, :add step = STEP(1)")
+        return self._rig
+
+    @property
+    def t(self) -> float:
+        return self.frame.t if self.frame else 0.0
+
+    def edit(self, sketch: Sketch, keep_state: bool = True, **changes: Any) -> None:
+        """Go on with `sketch`, and with these changes to the setup."""
+        setup = replace(self.setup, **changes)
+        rig, blocks = _compiled(sketch, setup) if sketch.parts else (None, {})
+        if rig and self._rig and self._rig.k and keep_state:
+            _hand_over(self._rig, rig)
+        else:
+            self.frame = None
+        self.sketch, self.setup, self._rig, self.blocks = sketch, setup, rig, blocks
+        self.open_inputs = sketch.open_inputs(blocks)
+
+    def set(self, name: str, value: Any) -> None:
+        """Change a parameter. One that cannot change in a run takes a new block."""
+        entry = self.rig.params.entries.get(name)
+        block, _, argument = name.rpartition(".")
+        part = self.sketch.parts.get(block)
+        if not (entry and entry.mutable) and part and part.with_argument(argument, value):
+            sketch = self.sketch.copy()
+            sketch.set(name, value)
+            self.edit(sketch)
+            return
+        self.rig.tune({name: value})
+        value = self.rig.params.get(name)
+        self.setup = replace(self.setup, sets={**self.setup.sets, name: value})
+        if name in self.rig.engine.params:
+            self.sketch.set(name, value)
+
+    def run(self, ticks: int, interrupted: Callable[[], bool] = lambda: False) -> str | None:
+        """Move on by `ticks`. Gives the reason if the simulation cannot go on."""
+        rig = self.rig
+        last = max(rig.k - 1, 0) + ticks
+        row = None
+        while rig.k <= last and not (rig.guard.report or rig.engine.stopped or interrupted()):
+            row = rig.tick(0.0)
+        rig.events.clear()
+        if row:
+            self.frame = Frame(rig, row)
+        return rig.fault or (rig.engine.stopped and f'Stopped by block "{rig.engine.stopped}".')
+
+
+def _compiled(sketch: Sketch, setup: Setup) -> tuple[Rig, dict[str, Any]]:
+    blocks: dict[str, Any] = {}
+
+    def shell(bd: Any) -> None:
+        blocks.update(sketch.draw(bd))
+        for name, port in sketch.open_inputs(blocks):
+            bd.connect(bd.CONSTANT(0.0), blocks[name][port])
+
+    try:
+        model = load_model(shell)
+    except InputError as error:
+        # The place would be a line of the shell's own source.
+        text = re.sub(r"^(.*?\.py:\d+|shell): ", "", str(error))
+        raise InputError(text.removesuffix(" Correct the model there.")) from None
+    return open_rig(model, setup), blocks
+
+
+def _hand_over(old: Rig, new: Rig) -> None:
+    new.engine.adopt(old.engine)
+    new.k = int((old.k - 1) * old.engine.exact_tick / new.engine.exact_tick) + 1
+    before, after = old.guard.wiring, new.guard.wiring
+    for name in before.simulated.keys() & after.simulated.keys():
+        driver = before.simulated[name]
+        after.simulated[name].seed(dict(zip(driver.config.reads(), driver.values, strict=False)))
+    applied = {outlet.name: outlet.applied for outlet in before.outlets}
+    for outlet in after.outlets:
+        outlet.applied = applied.get(outlet.name, outlet.applied)
