@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+import os
 import sys
 import sysconfig
 import threading
@@ -37,8 +38,8 @@ _OPTIONS = {
 _LIBRARIES = (
     "<",
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(bdsim.__file__).parent),
-    *(str(Path(__file__).parents[1] / name) + "/" for name in ("model", "blocks")),
+    str(Path(bdsim.__file__).parent) + os.sep,
+    str(Path(__file__).parents[1]) + os.sep,
 )
 # The replacements are process-wide, so two threads must not load at once.
 _ONE_AT_A_TIME = threading.RLock()
