@@ -2,7 +2,15 @@
 
 from hil._lazy import lazy_exports
 
-__all__ = ["DeviceConfig", "DeviceFault", "DeviceLost", "Driver", "Usage", "VelocityEstimator"]
+__all__ = [
+    "DeviceConfig",
+    "DeviceFault",
+    "DeviceLost",
+    "Driver",
+    "Finding",
+    "Usage",
+    "VelocityEstimator",
+]
 
 __getattr__ = lazy_exports(
     __name__,

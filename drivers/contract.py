@@ -135,6 +135,10 @@ class SimulatedDriver(Driver[C]):
         """Carry on from these values of the channels that are read."""
         raise NotImplementedError
 
+    def set_outside_load(self, torque: float) -> None:
+        """For a device with a `load_torque` channel: a load that no actuator drives."""
+        raise NotImplementedError
+
     def snapshot(self) -> object:
         raise NotImplementedError
 

@@ -170,4 +170,4 @@ def parse_command(message: dict[str, Any]) -> Command:
 
 
 def as_message(command: Command) -> dict[str, Any]:
-    return command.model_dump(exclude_none=True)
+    return {key: value for key, value in vars(command).items() if value is not None}

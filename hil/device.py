@@ -64,6 +64,8 @@ class DeviceConfig(Section):
     """A driver's keys. Each field's docstring goes into `hil drivers` and the reference."""
 
     simulated: ClassVar[bool] = False
+    units: ClassVar[Mapping[str, str]] = {}
+    """Of the keys of a simulated device, which can be tuned live."""
 
     def reads(self) -> Mapping[str, str]:
         """Channel to unit, in the order of `Driver.values`."""

@@ -113,7 +113,7 @@ class Bench:
     def _motor_behind(self, device: str) -> tuple[str, MotorConfig]:
         """The twin's motor with the same bindings or name. A lone sensor is on the first motor."""
         profile, twin = self.profile, self.profile.twin
-        if twin and (name := twin_device(profile, device)):
+        if twin and (name := profile.counterpart(device, twin)):
             config = twin.devices[name].config
             if isinstance(config, MotorConfig):
                 return name, config
@@ -127,15 +127,3 @@ class Bench:
         default = load_profile("sim").devices["motor"].config
         assert isinstance(default, MotorConfig)
         return f"default {device}", default
-
-
-def twin_device(profile: Profile, device: str) -> str | None:
-    """The device of the twin that stands for one of the profile's."""
-    if profile.twin is None:
-        return None
-    ours, theirs = profile.settings, profile.twin.settings
-    for mine, other in ((ours.actuators, theirs.actuators), (ours.sensors, theirs.sensors)):
-        for name in mine:
-            if mine[name].device == device and name in other:
-                return other[name].device
-    return device if device in profile.twin.devices else None

@@ -42,7 +42,7 @@ class SimulatedMotor(SimulatedDriver[MotorConfig]):
             self._motor.load_torque = self._bound_load + self._outside_load
 
     def set_outside_load(self, torque: float) -> None:
-        """A load that no actuator drives. It is part of the world, so disarming leaves it on."""
+        # It is part of the world, so disarming leaves it on.
         self._outside_load = torque
         self._motor.load_torque = self._bound_load + torque
 

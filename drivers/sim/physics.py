@@ -16,6 +16,17 @@ _LONGEST_SUBSTEP_S = 250e-6
 
 class MotorConfig(DeviceConfig):
     simulated: ClassVar[bool] = True
+    units: ClassVar[Mapping[str, str]] = {
+        "resistance": "ohm",
+        "inductance": "H",
+        "torque_constant": "N m/A",
+        "inertia": "kg m²",
+        "damping": "N m s/rad",
+        "friction": "N m",
+        "load_inertia": "kg m²",
+        "supply_voltage": "V",
+        "current_limit": "A",
+    }
 
     resistance: PositiveFloat
     """Of the winding, in ohms."""

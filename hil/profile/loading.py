@@ -154,6 +154,14 @@ def _check_references(profile: Profile) -> None:
             if wanted not in profile.devices:
                 remedy = suggest(wanted, profile.devices, "Devices")
                 raise error(("trips", name), f'there is no device "{wanted}".\n{remedy}')
+    for name, device in profile.devices.items():
+        for channel in profile.usage(name, 1.0).reads:
+            if channel not in device.config.reads():
+                raise error(
+                    ("trips", name),
+                    f"a trip needs the {channel} of {name}, which it does not measure.\n"
+                    "Remove the trip, or name the device that does with feedback.",
+                )
     wishes = [(("track", param), sensor) for param, sensor in tracked(profile).items()]
     wishes += [(("twin_alarm", "limits"), sensor) for sensor in settings.twin_alarm.limits]
     for at, sensor in wishes:

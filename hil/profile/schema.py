@@ -105,7 +105,7 @@ class Overcurrent(Section):
     limit: PositiveFloat
     """Amperes, in either direction."""
     for_ms: float = Field(500, ge=0)
-    """The time over which the current is averaged."""
+    """How long it must last."""
 
 
 def _switch(value: Any) -> Any:
@@ -220,6 +220,14 @@ class Profile:
     def usage(self, device: str, tick_s: float, seed: int = 0) -> Usage:
         """How this profile's bindings use a device."""
         reads = [b.port for b in self.settings.sensors.values() if b.device == device]
+        for name, trips in self.settings.trips.items():
+            if device == name and trips.current:
+                reads.append("current")
+            if device == (trips.feedback or name):
+                reads += ["position"] if trips.travel else []
+                reads += ["velocity"] if trips.overspeed else []
+                if (trips.stall or trips.runaway) and not {"position", "velocity"} & set(reads):
+                    reads.append("velocity")
         driven = [b for b in self.settings.actuators.values() if b.device == device]
         stop: Stop = self.devices[device].config.stops()[0]
         for binding in driven:
@@ -227,6 +235,15 @@ class Profile:
                 stop = binding.safe
         writes = tuple(binding.port for binding in driven)
         return Usage(device, tick_s, tuple(dict.fromkeys(reads)), writes, stop, seed)
+
+    def counterpart(self, device: str, other: Profile) -> str | None:
+        """The device of another profile that has the same bindings as one of ours, or its name."""
+        ours, theirs = self.settings, other.settings
+        for mine, its in ((ours.actuators, theirs.actuators), (ours.sensors, theirs.sensors)):
+            for name in mine:
+                if mine[name].device == device and name in its:
+                    return its[name].device
+        return device if device in other.devices else None
 
     def with_settings(self, **changes: Any) -> Profile:
         return replace(self, settings=self.settings.model_copy(update=changes))

@@ -1,0 +1,127 @@
+"""The flags that `run` and `plan` share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from hil.errors import InputError
+from hil.runner.options import RunOptions
+
+Many = list[str] | None
+
+
+def run_options(
+    model: Annotated[
+        Path, typer.Argument(help="A file with build(bd), a bdsim script, or a .bd file.")
+    ],
+    profile: Annotated[
+        Many,
+        Option(metavar="P", help="A profile's file or shipped name. Again for each to swap to."),
+    ] = None,
+    duration: Annotated[float | None, Option(metavar="S", help="Stop after this long.")] = None,
+    fast: Annotated[bool, Option("--fast", help="Do not wait for the clock.")] = False,
+    bundle: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to record. Default: under runs/.")
+    ] = None,
+    arm: Annotated[bool, Option("--arm", help="Arm at the start: the motor will move.")] = False,
+    emulate: Annotated[
+        bool, Option("--emulate", help="Run the real drivers against emulators.")
+    ] = False,
+    sets: Annotated[Many, Option("--set", metavar="PARAM=V", help="Set a parameter.")] = None,
+    given: Annotated[
+        Many, Option("--input", metavar="SIGNAL=V", help="Hold a signal at a value.")
+    ] = None,
+    inputs: Annotated[
+        Path | None, Option(metavar="FILE", help="Signals over time, as JSON or CSV.")
+    ] = None,
+    scenario: Annotated[
+        Path | None, Option(metavar="FILE", help="Timed commands, and checks.")
+    ] = None,
+    record: Annotated[Many, Option(metavar="PATTERN", help="Record these signals too.")] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Fixes all randomness.")] = 0,
+    tick: Annotated[
+        float | None, Option(metavar="S", help="The tick. Default: from the clocks.")
+    ] = None,
+    dt: Annotated[
+        Many, Option(metavar="NAME=S", help="A clock's period, or an island's largest step.")
+    ] = None,
+    listen: Annotated[
+        str | None, Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Default: loopback.")
+    ] = None,
+    token: Annotated[str | None, Option(metavar="T", help="The bus's token.")] = None,
+    hz: Annotated[float, Option(metavar="N", help="Updates a second to clients.")] = 30,
+) -> RunOptions:
+    steps = assignments("--dt", dt)
+    for flag, seconds in (("--tick", tick), *(("--dt", value) for value in steps.values())):
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and 0 < seconds < math.inf
+        ):
+            raise InputError(f"{flag}: {seconds} is no time.\nGive seconds, above 0.")
+    if duration is not None and not duration >= 0:
+        raise InputError(f"--duration: {duration} is no time.\nGive seconds, from 0 up.")
+    return RunOptions(
+        model,
+        tuple(profile or ()),
+        duration=duration,
+        fast=fast,
+        bundle=bundle,
+        arm=arm,
+        emulate=emulate,
+        sets=assignments("--set", sets),
+        inputs=assignments("--input", given),
+        inputs_file=inputs,
+        scenario=scenario,
+        record=tuple(record or ()),
+        seed=seed,
+        tick=tick,
+        steps=steps,
+        listen=listen,
+        token=token,
+        hz=hz,
+    )
+
+
+def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `run_options` in place of its first parameter."""
+    shared = inspect.signature(run_options, eval_str=True).parameters
+    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def call(**flags: Any) -> None:
+        command(run_options(**{name: flags.pop(name) for name in shared}), **flags)
+
+    parameters = [*shared.values(), *own]
+    call.__dict__["__signature__"] = inspect.Signature(parameters)
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call
+
+
+def assignments(flag: str, texts: Many) -> dict[str, Any]:
+    """NAME=VALUE pairs. A value is a number, true or false, a [list], or a word."""
+    found = {}
+    for text in texts or ():
+        name, _, value = text.rpartition("=")
+        if not name.strip() or not value.strip():
+            raise InputError(f'{flag}: "{text}" is not NAME=VALUE.\nWrite it as in pid.P=0.05.')
+        found[name.strip()] = _value(value.strip())
+    return found
+
+
+def _value(text: str) -> Any:
+    from hil.document import scalar
+
+    if text.startswith("["):
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise InputError(f"{text} is no list of numbers.\nWrite it as in [1, 0.5].") from None
+    return scalar(text)

@@ -1,0 +1,56 @@
+"""Waiting for absolute deadlines on the monotonic clock: a sleep, then a short spin."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+_FIRST_SPIN_S = 100e-6
+_LONGEST_SPIN_S = 300e-6
+# The spin settles where one sleep in 500 wakes after the deadline.
+_SPIN_UP_S = 10e-6
+_SPIN_DOWN_S = _SPIN_UP_S / 500
+# A stock kernel stalls a real-time task for 50 ms in any second in which it uses 95% of a core.
+_REST_SHARE = 0.2
+
+
+class Pacer:
+    def __init__(
+        self,
+        spin_s: float | None = None,
+        must_rest: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        """Without `spin_s`, the spin follows how late this machine wakes from a sleep."""
+        self.clock, self.sleep = clock, sleep
+        self.spin_s = _FIRST_SPIN_S if spin_s is None else spin_s
+        self._calibrates = spin_s is None
+        self._rest_share = _REST_SHARE if must_rest else 0.0
+        self.rebase(0, 0.0, 1.0)
+
+    def rebase(self, k: int, deadline: float, period_s: float) -> None:
+        """Slot `k` is due at `deadline`, and one more each period."""
+        self._first, self._origin, self.period_s = k, deadline, period_s
+        self._rest_s = min(self._rest_share * period_s, 1e-3)
+
+    def deadline(self, k: int) -> float:
+        return self._origin + (k - self._first) * self.period_s
+
+    def wait(self, deadline: float) -> float:
+        """Gives the time of waking, which is never before the deadline."""
+        clock = self.clock
+        now = clock()
+        nap_s = deadline - now - self.spin_s
+        if nap_s < self._rest_s:
+            nap_s = min(self._rest_s, deadline - now)
+        if nap_s > 0:
+            self.sleep(nap_s)
+            now = clock()
+            if self._calibrates:
+                change = _SPIN_UP_S if now > deadline else -_SPIN_DOWN_S
+                if 0 <= self.spin_s + change <= _LONGEST_SPIN_S:
+                    self.spin_s += change
+        while now < deadline:
+            now = clock()
+        return now

@@ -1,0 +1,148 @@
+"""The parameter registry: the diagram's, the simulated devices', and the profile's bounds."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from hil.device import DeviceConfig
+from hil.document import Key, explain
+from hil.engine import Engine
+from hil.errors import InputError, suggest
+from hil.names import Parameter
+from hil.profile.loading import tracked
+from hil.runner.rig.wiring import Wiring
+
+
+class Params:
+    """The parameters under one profile."""
+
+    def __init__(self, engine: Engine, wiring: Wiring) -> None:
+        self._engine, self._wiring = engine, wiring
+        self.entries = dict(engine.params)
+        self._keys: dict[str, tuple[str, str]] = {}
+        for device, driver in wiring.simulated.items():
+            # Builds the validator now, and not in the tick of the first change.
+            config = _changed(driver.config, {})
+            for key, value in config:
+                if isinstance(value, float):
+                    name = f"devices.{device}.{key}"
+                    self._keys[name] = device, key
+                    self.entries[name] = Parameter(name, "number", config.units.get(key, ""), min=0)
+        self.ignored: list[str] = []
+        """The profile's names that belong to another model."""
+        settings = wiring.profile.settings
+        self.starting: dict[str, Any] = {}
+        for name, entry in settings.params.items():
+            if self._applies(("params", name)):
+                given = {key: getattr(entry, key) for key in ("min", "max", "unit")}
+                changes = {key: value for key, value in given.items() if value is not None}
+                self.entries[name] = replace(self.entries[name], **changes)
+                if entry.value is not None:
+                    self.starting[name] = entry.value
+        self._check_at(("params",), self.starting)
+        self.variants = {
+            variant: values
+            for variant, values in settings.variants.items()
+            if all([self._applies(("variants", variant, name)) for name in values])  # noqa: C419
+        }
+        for variant, values in self.variants.items():
+            self._check_at(("variants", variant), values)
+        self.track = {
+            name: sensor
+            for name, sensor in tracked(wiring.offered).items()
+            if self._applies(("track", name))
+        }
+
+    def get(self, name: str) -> Any:
+        if self._known(name) in self._keys:
+            device, key = self._keys[name]
+            return getattr(self._wiring.simulated[device].config, key)
+        return self._engine.get_param(name)
+
+    def check(self, values: Mapping[str, Any]) -> dict[str, DeviceConfig]:
+        """Refuse what `set` would refuse. Gives the devices' new keys."""
+        own = {name: value for name, value in values.items() if self._known(name) not in self._keys}
+        checked = {**values, **self._engine.check_params(own)}
+        changes: dict[str, dict[str, Any]] = {}
+        for name, value in checked.items():
+            if name in self._keys:
+                device, key = self._keys[name]
+                if isinstance(value, bool | str | list):
+                    raise InputError(f"{name} takes a number, not {value!r:.60}.")
+                changes.setdefault(device, {})[key] = value
+        configs = {}
+        for device, keys in changes.items():
+            config = self._wiring.simulated[device].config
+            try:
+                configs[device] = _changed(config, keys)
+            except ValidationError as error:
+                where, text = explain(error, type(config))[0]
+                raise InputError(f"devices.{device}.{where[0]} {text}") from None
+        for name, value in checked.items():
+            self.check_bounds(name, value)
+        return configs
+
+    def set(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """All or none. Gives the values as they now are."""
+        configs = self.check(values)
+        self._engine.set_params({n: value for n, value in values.items() if n not in self._keys})
+        for device, config in configs.items():
+            self._wiring.simulated[device].reconfigure(config)
+        return {name: self.get(name) for name in values}
+
+    def check_bounds(self, name: str, value: Any) -> None:
+        entry = self.entries[name]
+        if (entry.min is None and entry.max is None) or isinstance(value, str):
+            return
+        low, high = (value, value) if np.isscalar(value) else (np.min(value), np.max(value))
+        if entry.min is not None and low < entry.min:
+            raise InputError(f"{name} must be at least {entry.min:g}, not {value}.")
+        if entry.max is not None and high > entry.max:
+            raise InputError(f"{name} must be at most {entry.max:g}, not {value}.")
+
+    def check_present_values(self, about_to_be: Mapping[str, Any]) -> None:
+        for name in self._wiring.profile.settings.params:
+            if name in self.entries and name not in about_to_be:
+                self.check_bounds(name, self.get(name))
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [
+            vars(entry) | {"choices": list(entry.choices), "value": self.get(name)}
+            for name, entry in self.entries.items()
+        ]
+
+    def _known(self, name: str) -> str:
+        if name not in self.entries:
+            remedy = suggest(name, self.entries, "Parameters")
+            raise InputError(f'there is no parameter "{name}".\n{remedy}')
+        return name
+
+    def _applies(self, key: Key) -> bool:
+        """One profile serves many models, so only a name that looks like a slip is an error."""
+        name = str(key[-1])
+        if name in self.entries:
+            return True
+        block = name.rpartition(".")[0]
+        blocks = {known.rpartition(".")[0] for known in self.entries}
+        if not block or block in blocks or difflib.get_close_matches(name, self.entries, 1, 0.8):
+            remedy = suggest(name, self.entries, "Parameters")
+            raise self._wiring.profile.document.error(key, f"no such parameter.\n{remedy}")
+        self.ignored.append(name)
+        return False
+
+    def _check_at(self, key: Key, values: Mapping[str, Any]) -> None:
+        try:
+            self.check(values)
+        except InputError as error:
+            culprit = [name for name in values if name in str(error)][:1]
+            raise self._wiring.profile.document.error((*key, *culprit), str(error)) from None
+
+
+def _changed(config: DeviceConfig, keys: Mapping[str, Any]) -> DeviceConfig:
+    return config.model_validate({**vars(config), **keys})

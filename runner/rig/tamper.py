@@ -1,0 +1,94 @@
+"""What can stand between a signal and its readers: an input, an override or an injected fault."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import random
+from collections import deque
+from typing import Any
+
+from hil.commands import Fault, Override
+from hil.scenario import first_tick_from
+
+
+class Tamper:
+    """A solver may call it many times in a tick, so whatever changes does so in `advance`."""
+
+    kind = "input"
+    origin = "run"
+    until: float = math.inf
+    """The tick at which it ends."""
+    lost_s = 0.0
+
+    def advance(self, ticks: int, diagram_tick: int) -> None:
+        pass
+
+    def __call__(self, value: Any) -> Any:
+        raise NotImplementedError
+
+
+class Schedule(Tamper):
+    """Points in the diagram's time, each held until the next."""
+
+    def __init__(self, points: list[tuple[float, Any]], tick_s: float) -> None:
+        self._ticks = [first_tick_from(t, tick_s) for t, _ in points]
+        self._levels = [level for _, level in points]
+        self._at = -1
+
+    def advance(self, ticks: int, diagram_tick: int) -> None:
+        self._at = bisect.bisect_right(self._ticks, diagram_tick) - 1
+
+    def __call__(self, value: Any) -> Any:
+        return value if self._at < 0 else self._levels[self._at]
+
+
+class Overriding(Tamper):
+    def __init__(self, command: Override, level: Any) -> None:
+        self.kind = command.type
+        self._level = level
+
+    def __call__(self, value: Any) -> Any:
+        return self._level if self.kind == "override" else value + self._level
+
+
+class Faulting(Tamper):
+    def __init__(self, command: Fault, tick_s: float, seed: str) -> None:
+        self.kind = command.kind
+        self._size = command.value
+        self._tick_s = tick_s
+        self._random = random.Random(seed)
+        self._noise = 0.0
+        self._latest: Any = None
+        """The true value, as last seen."""
+        self._held: Any = None
+        delay = round((command.value or 0) / tick_s) if command.kind == "delay" else 0
+        self._past: deque[Any] = deque(maxlen=delay)
+
+    def advance(self, ticks: int, diagram_tick: int) -> None:
+        if self.kind == "noise":
+            self._noise = self._random.gauss(0.0, self._size or 0.0)
+        elif self.kind == "delay" and self._latest is not None:
+            self._past.extend([self._latest] * min(ticks, self._past.maxlen or 0))
+        elif self.kind == "dropout":
+            lost = self._size is None or self._random.random() < self._size
+            if lost and not self.lost_s:
+                self._held = self._latest
+            self.lost_s = self.lost_s + ticks * self._tick_s if lost else 0.0
+
+    def __call__(self, value: Any) -> Any:
+        kind = self.kind
+        self._latest = value if isinstance(value, float | int) else value.copy()
+        if self._held is None:
+            self._held = self._latest
+        if kind == "stuck":
+            return self._held if self._size is None else self._held * 0 + self._size
+        if kind == "dropout":
+            return self._held if self.lost_s else value
+        if kind == "noise":
+            return value + self._noise
+        if kind == "offset":
+            return value + self._size
+        if kind == "delay":
+            return self._past[0] if self._past else value
+        return value * 0.0

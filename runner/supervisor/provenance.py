@@ -1,0 +1,70 @@
+"""What a bundle keeps about how its run came to be."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+from collections.abc import Sequence
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import hil
+from hil.runner.options import RunOptions
+from hil.runner.rig.setup import Setup
+
+INPUTS_FILE = "inputs.json"
+
+
+def default_bundle(model: Path) -> Path:
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{model.stem}"
+    path = Path("runs", stem)
+    return path.with_name(f"{stem}-{os.getpid()}") if path.exists() else path
+
+
+def complete(
+    manifest: dict[str, Any], options: RunOptions, setup: Setup, siblings: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The loop's manifest with the run's circumstances, and the files that go beside it."""
+    source = options.model.read_bytes()
+    home = options.model.resolve().parent
+    model_file = f"model/{options.model.name}"
+    files = {model_file: source}
+    for sibling in map(Path, siblings):
+        if (path := (home / sibling).resolve()).is_relative_to(home):
+            files[f"model/{path.relative_to(home)}"] = path.read_bytes()
+    for profile, entry in zip(setup.profiles, manifest["profiles"], strict=True):
+        twin_file = f"{profile.name}.twin.yaml" if profile.twin else None
+        entry["file"] = f"profiles/{profile.name}.yaml"
+        files[entry["file"]] = profile.to_yaml(twin_file).encode()
+        if profile.twin:
+            files[f"profiles/{twin_file}"] = profile.twin.to_yaml().encode()
+    if options.scenario:
+        files["scenario.yaml"] = options.scenario.read_bytes()
+    if setup.inputs:
+        points = {
+            name: [{"t": t, "value": value} for t, value in found]
+            for name, found in setup.inputs.items()
+        }
+        files[INPUTS_FILE] = json.dumps(points).encode()
+    arguments = {key: value for key, value in vars(options).items() if key != "token"}
+    return manifest | {
+        "model": manifest["model"]
+        | {
+            "file": model_file,
+            "path": str(options.model.absolute()),
+            "sha256": hashlib.sha256(source).hexdigest(),
+        },
+        "arguments": arguments,
+        "versions": {"python": platform.python_version(), "bdsim-hil": hil.__version__}
+        | {name: version(name) for name in ("bdsim", "numpy", "scipy")},
+        "host": {
+            "name": platform.node(),
+            "system": f"{platform.system()} {platform.release()}",
+            "machine": platform.machine(),
+        },
+        "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+    }, files

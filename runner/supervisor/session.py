@@ -1,0 +1,278 @@
+"""A running loop, seen from the supervisor: its messages go to the record and to all listeners."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import math
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from hil.bundle import ROW_HEAD
+from hil.commands import Command
+from hil.runner import between
+from hil.runner.feed import Listener, Reply, Status
+from hil.runner.options import Outcome
+from hil.runner.supervisor.checks import Checks
+from hil.runner.supervisor.recorder import Recorder
+from hil.runner.supervisor.watchdog import Loss, Watchdog
+
+_TICK, _BRANCH, _OVERRUN, _MISSED = map(ROW_HEAD.index, ("tick", "branch", "overrun", "missed"))
+_BEAT_S = 0.01
+_MOST_UNANSWERED = 256
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Front(Protocol):
+    """What shows a run or commands it from inside the supervisor, such as the terminal."""
+
+    def start(self, session: Session) -> None:
+        """On the asyncio loop, just before the first tick. It must never block that loop."""
+
+    def stop(self) -> None:
+        """After the last event. Free to block."""
+
+
+class Session:
+    """Implements `Feed`."""
+
+    def __init__(
+        self,
+        manifest: dict[str, Any],
+        status: Status,
+        connection: socket.socket,
+        counters: between.Counters,
+        recorder: Recorder,
+        watchdog: Watchdog,
+        checks: Checks,
+    ) -> None:
+        self.manifest, self.status = manifest, status
+        self.url: str | None = None
+        self.last_tick: float = math.inf
+        self.bundle = recorder.path
+        self.tick = self.rows = self.overruns = self.missed = 0
+        self._socket, self._counters = connection, counters
+        self._recorder, self._watchdog, self._checks = recorder, watchdog, checks
+        self._width = len(ROW_HEAD) + len(manifest["raw"])
+        self._width += sum(math.prod(found["shape"]) for found in manifest["signals"])
+        self._listeners: list[Listener] = []
+        self._tickets = itertools.count()
+        self._unanswered: dict[int, Reply] = {}
+        self._inbox, self._outbox = bytearray(), bytearray()
+        self._branch = 0
+        self._end: dict[str, Any] | None = None
+        self._over = False
+
+    def subscribe(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def submit(self, command: Command, origin: str, reply: Reply) -> None:
+        if command.type == "estop":
+            self._counters.bump(between.ESTOPS)
+            self._counters.bump(between.BELL)
+        if self._over:
+            reply({"type": "error", "message": "the run has ended."})
+        elif len(self._unanswered) >= _MOST_UNANSWERED * (2 if _stops(command) else 1):
+            reply({"type": "error", "message": "too many commands are waiting for the loop."})
+        else:
+            ticket = next(self._tickets)
+            self._unanswered[ticket] = reply
+            self._send("command", ticket, command, origin, self._counters.values[between.ESTOPS])
+
+    def client_left(self, origin: str, last: bool) -> None:
+        self._send("left", origin, last)
+
+    def stop(self) -> None:
+        """End the run, ahead of the queue."""
+        self._counters.values[between.STOP] = 1
+        self._counters.bump(between.BELL)
+
+    def warn(self, message: str) -> None:
+        self._publish(self._event("warning", message))
+
+    async def run(self, fronts: Sequence[Front], go: Callable[[], None]) -> Outcome:
+        aio = asyncio.get_running_loop()
+        watched: asyncio.Future[Loss | None] = aio.create_future()
+
+        def from_thread(action: Callable[[Any], None], value: Any) -> None:
+            with suppress(RuntimeError):
+                aio.call_soon_threadsafe(action, value)
+
+        self._recorder.on_trouble = lambda message: from_thread(self.warn, message)
+        handled = _ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        for number in handled:
+            aio.add_signal_handler(number, self.stop)
+        heart = aio.create_task(self._beat())
+        try:
+            for front in fronts:
+                front.start(self)
+            began = time.monotonic()
+            with suppress(ConnectionError):
+                go()
+            self._socket.setblocking(False)
+            self._watchdog.start(lambda loss: from_thread(watched.set_result, loss))
+            await self._pump(watched)
+            return await self._conclude(await watched, time.monotonic() - began)
+        finally:
+            self.stop()
+            heart.cancel()
+            for front in fronts:
+                front.stop()
+            for number in handled:
+                aio.remove_signal_handler(number)
+
+    async def _beat(self) -> None:
+        """On the loop that carries the e-stop, so that it stops beating when that is stuck."""
+        while True:
+            self._counters.bump(between.SUPERVISOR_BEAT)
+            self._flush()
+            await asyncio.sleep(_BEAT_S)
+
+    async def _pump(self, watched: asyncio.Future[Loss | None]) -> None:
+        """Until the loop has said its last, or is gone."""
+        aio = asyncio.get_running_loop()
+        done = asyncio.Event()
+
+        def readable() -> None:
+            if not self._receive():
+                aio.remove_reader(self._socket)
+                done.set()
+            elif self._recorder.behind and not self._counters.values[between.STOP]:
+                aio.remove_reader(self._socket)
+                aio.call_later(0.002, resume)
+
+        def resume() -> None:
+            if self._recorder.behind and not self._counters.values[between.STOP]:
+                aio.call_later(0.002, resume)
+            elif not done.is_set():
+                aio.add_reader(self._socket, readable)
+
+        def lost(future: asyncio.Future[Loss | None]) -> None:
+            # A child of the dead loop may hold its end of the socket open, so no EOF need come.
+            if future.result():
+                aio.call_later(0.1, done.set)
+
+        watched.add_done_callback(lost)
+        resume()
+        await done.wait()
+        aio.remove_reader(self._socket)
+
+    def _receive(self) -> bool:
+        try:
+            data = self._socket.recv(1 << 18)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        self._inbox += data
+        for message in between.unframe(self._inbox):
+            if isinstance(message, bytes):
+                self._on_rows(message)
+            elif message[0] == "reply":
+                self._unanswered.pop(message[1])(message[2])
+            elif message[0] == "status":
+                self._on_status(*message[1:])
+            elif message[1]["kind"] == "end":
+                self._end = message[1]
+            else:
+                self._publish(message[1], recorded=message[2])
+        return bool(data) and self._end is None
+
+    def _on_rows(self, data: bytes) -> None:
+        self._recorder.add_rows(data)
+        rows = np.frombuffer(data, "<f8").reshape(-1, self._width)
+        self.rows += len(rows)
+        self.tick, self._branch = int(rows[-1, _TICK]), int(rows[-1, _BRANCH])
+        self.overruns += int(rows[:, _OVERRUN].sum())
+        self.missed += int(rows[:, _MISSED].sum())
+        self._checks.feed(rows)
+        for listener in self._listeners:
+            listener.on_rows(rows)
+
+    def _on_status(self, changes: dict[str, Any], values: dict[str, Any]) -> None:
+        status = {**self.status, **changes}
+        if values:
+            status["parameters"] = [
+                entry | {"value": values[entry["name"]]} if entry["name"] in values else entry
+                for entry in status["parameters"]
+            ]
+        self.status = cast(Status, status)
+        for listener in self._listeners:
+            listener.on_status(self.status)
+
+    def _publish(self, event: dict[str, Any], recorded: bool = False) -> None:
+        if not recorded:
+            self._recorder.add_event(event)
+        for listener in self._listeners:
+            listener.on_event(event)
+
+    def _event(self, kind: str, message: str, **fields: Any) -> dict[str, Any]:
+        place = {
+            "tick": self.tick,
+            "t": self.tick * self.manifest["tick_s"],
+            "branch": self._branch,
+        }
+        return place | {"kind": kind, "origin": "supervisor", "message": message, **fields}
+
+    def _send(self, *message: object) -> None:
+        self._outbox += between.frame(message)
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._outbox:
+            with suppress(OSError):
+                del self._outbox[: self._socket.send(self._outbox, socket.MSG_DONTWAIT)]
+                self._counters.bump(between.BELL)
+
+    async def _conclude(self, loss: Loss | None, wall_time_s: float) -> Outcome:
+        self._over = True
+        end = self._end or self._end_of_lost_loop(loss, wall_time_s)
+        for reply in self._unanswered.values():
+            reply({"type": "error", "message": "the run has ended."})
+        checks = self._checks.results(self.tick, rows_lost=end["dropped_rows"] > 0)
+        for check in checks:
+            self._publish(self._event("check", check.message, passed=check.passed))
+        self._recorder.add_event(end)
+        if not await asyncio.to_thread(self._recorder.close):
+            self.warn(f"The disk did not take the end of {self.bundle}.")
+        end = end | {"dropped_rows": end["dropped_rows"] + self._recorder.lost_rows}
+        self._publish(end, recorded=True)
+        fields = ("state", "fault", "ticks", "wall_time_s", "overruns", "missed_ticks")
+        counts = {key: end[key] for key in (*fields, "dropped_rows")}
+        return Outcome(self.bundle, checks=checks, **counts)
+
+    def _end_of_lost_loop(self, loss: Loss | None, wall_time_s: float) -> dict[str, Any]:
+        loss = loss or Loss("loop_died", "the loop's process ended without a last word.", [])
+        check = "Look for a block that crashes or never returns."
+        message = f"{loss.cause}: {loss.what} (after tick {self.tick}) {check}"
+        first = self.status["fault"]
+        if first:
+            self.warn(message)
+        else:
+            self._publish(self._event("fault", message, cause=loss.cause))
+        for problem in loss.problems:
+            self.warn(problem)
+        self._on_status({"state": "faulted", "fault": first or message, "busy": None}, {})
+        return self._event(
+            "end",
+            "Ended faulted",
+            state="faulted",
+            fault=first or message,
+            ticks=self.rows,
+            wall_time_s=wall_time_s,
+            overruns=self.overruns,
+            missed_ticks=self.missed,
+            dropped_rows=0,
+            complete=False,
+        )
+
+
+def _stops(command: Command) -> bool:
+    return command.type in ("estop", "disarm", "stop")

@@ -1,0 +1,226 @@
+"""A run on the terminal: what it says, its status line, and its keys."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import queue
+import re
+import shutil
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TextIO
+
+from hil.runner.options import Outcome
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from hil.runner.feed import Status
+    from hil.runner.supervisor.session import Session
+
+_REFRESH_S = 0.1
+_MOST_LINES = 1000
+_COLOURS = {"disarmed": "43;30", "armed": "42;30", "faulted": "41;97"}
+_KEYS = {"a": "arm", "d": "disarm", "c": "clear", " ": "estop", "e": "estop", "q": "stop"}
+
+
+class Terminal:
+    """Writes from a thread, so that a paused terminal or a full pipe cannot hold up the e-stop."""
+
+    help = "Keys: space e-stop, a arm, d disarm, c clear, q quit"
+    shown_events: tuple[str, ...] = ("fault", "refused", "warning", "dropped", "swap", "state")
+
+    def __init__(self) -> None:
+        self._lines: queue.SimpleQueue[tuple[TextIO, str] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write, name="terminal", daemon=True)
+        self._live = sys.stdout.isatty()
+        self._restore: Callable[[], None] = lambda: None
+        self._newest: NDArray[np.float64] | None = None
+
+    def start(self, session: Session) -> None:
+        self.session = session
+        session.subscribe(self)
+        for line in _opening(session):
+            self.say(line)
+        self.has_keys = self._take_keyboard()
+        if self.has_keys and session.manifest["paced"]:
+            self.say(self.help)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._restore()
+        if self._thread.is_alive():
+            self._lines.put(None)
+            self._thread.join(2.0)
+
+    def say(self, line: str, problem: bool = False) -> None:
+        if self._lines.qsize() < _MOST_LINES:
+            self._lines.put((sys.stderr if problem else sys.stdout, line))
+
+    def send(self, **message: Any) -> None:
+        from hil.commands import parse_command
+
+        self.session.submit(parse_command(message), "terminal", lambda answer: None)
+
+    def on_key(self, key: str) -> None:
+        if key in _KEYS:
+            self.send(type=_KEYS[key])
+
+    def on_rows(self, rows: NDArray[np.float64]) -> None:
+        self._newest = rows[-1]
+
+    def on_status(self, status: Status) -> None:
+        pass
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        kind = event["kind"]
+        if kind in self.shown_events and not (kind == "state" and event["tick"] == 0):
+            label = {"fault": "FAULT ", "refused": "Refused "}.get(kind, "")
+            self.say(
+                f"{event['t']:9.3f} s  {label}{event['message']}", kind in ("fault", "refused")
+            )
+
+    def status_line(self) -> str:
+        session = self.session
+        manifest, status = session.manifest, session.status
+        parts = [f"{session.tick * manifest['tick_s']:.1f} s"]
+        if not manifest["paced"] and 0 < session.last_tick < math.inf:
+            done = min(session.tick / session.last_tick, 1.0)
+            return f"{'█' * int(30 * done):░<30} {done:4.0%}  {parts[0]}"
+        devices = _devices(session)
+        if any(device["unprotected"] for device in devices):
+            parts.append("UNPROTECTED")
+        parts += [_nature(devices), *filter(None, [status["busy"], status["paused"] and "paused"])]
+        parts.append(f"late {session.overruns} missed {session.missed}")
+        return "  ".join([*parts, *self._values()])
+
+    def _values(self) -> list[str]:
+        from hil.bundle import ROW_HEAD
+
+        manifest, row, at = self.session.manifest, self._newest, len(ROW_HEAD)
+        if row is None:
+            return []
+        terminals = {*manifest["sensors"], *manifest["actuators"]}
+        shown = []
+        for signal in manifest["signals"]:
+            if not signal["shape"] and (signal["name"] in terminals or not terminals):
+                shown.append(f"{signal['name']} {row[at]:.4g} {signal['unit']}".rstrip())
+            at += math.prod(signal["shape"])
+        return shown
+
+    def _take_keyboard(self) -> bool:
+        # A job in the background would be stopped for touching the terminal.
+        try:
+            keyboard = sys.stdin.fileno()
+            if os.tcgetpgrp(keyboard) != os.getpgrp():
+                return False
+        except (OSError, ValueError):
+            return False
+        aio, before = asyncio.get_running_loop(), termios.tcgetattr(keyboard)
+        # Flushing drops an `a` that was typed ahead.
+        tty.setcbreak(keyboard, termios.TCSAFLUSH)
+
+        def restore() -> None:
+            aio.remove_reader(keyboard)
+            with suppress(termios.error):
+                termios.tcsetattr(keyboard, termios.TCSANOW, before)
+
+        def typed() -> None:
+            data = b""
+            with suppress(OSError):
+                data = os.read(keyboard, 256)
+            if not data:
+                aio.remove_reader(keyboard)
+            for key in split_keys(data.decode(errors="ignore")):
+                self.on_key(key)
+
+        self._restore = restore
+        aio.add_reader(keyboard, typed)
+        return True
+
+    def _write(self) -> None:
+        erase = "\r\x1b[K" if self._live else ""
+        # A terminal that has hung up takes no more, and the run still ends in order.
+        with suppress(OSError):
+            while True:
+                with suppress(queue.Empty):
+                    item = self._lines.get(timeout=_REFRESH_S if self._live else None)
+                    print(erase, end="", flush=True)
+                    if item is None:
+                        return
+                    print(printable(item[1]), file=item[0], flush=True)
+                if self._live:
+                    state = self.session.status["state"]
+                    room = shutil.get_terminal_size().columns - len(state) - 4
+                    line = printable(self.status_line())[:room]
+                    badge = f"\x1b[{_COLOURS[state]}m {state.upper()} \x1b[0m"
+                    print(f"{erase}{badge} {line}", end="", flush=True)
+
+
+def split_keys(text: str) -> list[str]:
+    """An arrow key is one key, so that the letter that ends it is not taken for a command."""
+    return re.findall(r"\x1b(?:\[[0-9;]*[@-~]|O.)|.", text, flags=re.DOTALL)
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+
+
+def _devices(session: Session) -> list[dict[str, Any]]:
+    profiles = {profile["name"]: profile for profile in session.manifest["profiles"]}
+    devices: list[dict[str, Any]] = profiles[session.status["profile"]]["devices"]
+    return devices
+
+
+def _nature(devices: list[dict[str, Any]]) -> str:
+    if any(device["real"] and not device["emulated"] for device in devices):
+        return "REAL"
+    return "EMULATED" if any(device["real"] for device in devices) else "simulated"
+
+
+def _opening(session: Session) -> list[str]:
+    manifest = session.manifest
+    pace = "" if manifest["paced"] else ", as fast as it goes"
+    lines = [f"{manifest['model']['name']} at {1 / manifest['tick_s']:g} Hz{pace}"]
+    for device in _devices(session):
+        warning = ", UNPROTECTED: it has no timeout" if device["unprotected"] else ""
+        lines.append(f"  {device['name']}: {device['driver']}, {_nature([device])}{warning}")
+    if granted := manifest["scheduling"]:
+        priority = f"priority {granted['priority']}" if granted["priority"] else "no priority"
+        core = "any core" if granted["cpu"] is None else f"core {granted['cpu']}"
+        memory = "locked" if granted["locked"] else "not locked"
+        lines.append(f"  real time: {priority}, {core}, memory {memory}")
+    if session.url:
+        lines.append(f"Console: {session.url}")
+    if session.status["state"] == "disarmed" and not manifest["arguments"]["arm"]:
+        lines.append("Disarmed: nothing moves until the run is armed, by key, console or --arm.")
+    return lines
+
+
+def summary(outcome: Outcome) -> str:
+    lines = [f"{'pass' if c.passed else 'FAIL'}  {c.message}" for c in outcome.checks]
+    lines.append(
+        f"Ended {outcome.state} after {outcome.ticks} ticks in {outcome.wall_time_s:.3f} s: "
+        f"{outcome.overruns} overruns, {outcome.missed_ticks} missed slots."
+    )
+    if outcome.fault:
+        lines.append(f"Fault: {outcome.fault}")
+    if outcome.dropped_rows:
+        lines.append(f"{outcome.dropped_rows} rows were not recorded.")
+    return printable("\n".join([*lines, f"Bundle: {outcome.bundle}"]))
+
+
+def conclude(outcome: Outcome) -> int:
+    """Print the summary, if anyone is left to read it. Gives the exit code."""
+    try:
+        print(summary(outcome), flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return outcome.exit_code
