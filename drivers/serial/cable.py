@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from hil.drivers.emulation.bench import Bench, Emulator
 from hil.drivers.serial.port import BITS_PER_BYTE, PortConfig
@@ -20,7 +20,6 @@ C = TypeVar("C", bound=PortConfig)
 
 # Taking no more than this at a time leaves a backlog where it really is: in the host's queue.
 _CHUNK = 32
-_BOOT_S = 0.05
 _BANNER = b"\xf8\x00\x80boot v1.2\r\n\x14\x10"
 
 
@@ -70,7 +69,9 @@ class Cable:
         while now >= self._arrives_at:
             start = self._arrives_at if len(self._incoming) == _CHUNK else now
             arrived += self._incoming
-            self._incoming = self._file.read(_CHUNK) or b""
+            self._incoming = b""
+            while more := self._file.read(_CHUNK - len(self._incoming)):
+                self._incoming += more
             if not self._incoming:
                 break
             self._arrives_at = start + len(self._incoming) * self._byte_s
@@ -104,12 +105,13 @@ class Cable:
 class CabledEmulator(Emulator[C]):
     """A board with a supply of its own. `reset` takes its bootloader's seconds as the value."""
 
-    mishaps = ("unplug", "silent", "mute", "full", "noise", "reset")
+    mishaps: ClassVar[tuple[str, ...]] = ("unplug", "silent", "mute", "full", "noise", "reset")
+    boot_s = 0.05
 
     def __init__(self, name: str, config: C, bench: Bench) -> None:
         super().__init__(name, config, bench)
         self.cable = Cable(bench.folder / f"tty-{name}", config.baud, bench.latency_s)
-        self._boot_s: float | None = 0.0
+        self._reset_for_s: float | None = 0.0
         self._runs_from = math.inf
 
     def restart(self, at: float) -> None:
@@ -128,12 +130,12 @@ class CabledEmulator(Emulator[C]):
         return self.cable.descriptors()
 
     def poll(self, now: float) -> float | None:
-        if self._boot_s is not None:
-            self._runs_from = now + self._boot_s
+        if self._reset_for_s is not None:
+            self._runs_from = now + self._reset_for_s
             self.restart(self._runs_from)
-            if self._boot_s:
+            if self._reset_for_s:
                 self.cable.send(now, _BANNER)
-            self._boot_s = None
+            self._reset_for_s = None
         received = self.cable.receive(now)
         if now >= self._runs_from:
             self.run(now, received)
@@ -141,7 +143,7 @@ class CabledEmulator(Emulator[C]):
 
     def inject(self, mishap: str, value: float) -> None:
         if mishap == "reset":
-            self._boot_s = value or _BOOT_S
+            self._reset_for_s = value or self.boot_s
         elif mishap == "unplug":
             self.cable.unplug()
         elif mishap == "mend":

@@ -85,6 +85,15 @@ class SerialMotor(Driver[SerialMotorConfig]):
 
     Config = SerialMotorConfig
 
+    _state: int
+    """The board's, in its newest sample."""
+    _expected: int
+    """What that should be."""
+    _clear_from: float
+    """The sequence number of the first clear, until that has been answered."""
+    _lost: str
+    """Why the session is over."""
+
     def __init__(self, config: SerialMotorConfig, usage: Usage, shared: dict[Any, Any]) -> None:
         super().__init__(config, usage, shared)
         self._port = Port(config)
@@ -314,7 +323,8 @@ class SerialMotor(Driver[SerialMotorConfig]):
         if state > protocol.ARMED:
             raise DeviceFault(
                 "timeout",
-                f"The board stopped the motor after {self.config.timeout_ms} ms without a command.",
+                f"The board on {path} stopped the motor after {self.config.timeout_ms} ms "
+                "without a command.",
                 "Check the cable, and look for overruns.",
             )
         if state == protocol.IDLE:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import socket
 import subprocess
+import sys
 import termios
 import time
 from collections.abc import Iterator
@@ -116,8 +118,6 @@ class Port:
             if not chunk:
                 raise self._lost()
             data += chunk
-            if len(chunk) < _CHUNK // 4:
-                break
         return data
 
     def write(self, data: bytes) -> bool:
@@ -126,6 +126,14 @@ class Port:
             return self._file is not None and self._file.write(data) == len(data)
         except OSError:
             return False
+
+    def queued(self) -> int:
+        """How many bytes have been written and have not left yet."""
+        try:
+            count = fcntl.ioctl(self._file, termios.TIOCOUTQ, bytes(4)) if self._file else b""
+        except OSError:
+            return 0
+        return int.from_bytes(count, sys.byteorder)
 
     def purge(self) -> None:
         """Drop what has been written and has not left yet."""

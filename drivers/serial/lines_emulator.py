@@ -1,0 +1,73 @@
+"""The far end of `serial.lines`: a sketch that does what the profile says of it, and no more."""
+
+from __future__ import annotations
+
+import math
+
+from hil.device import MOTOR_READS, MOTOR_WRITES
+from hil.drivers.emulation.bench import Bench
+from hil.drivers.serial.cable import CabledEmulator
+from hil.drivers.serial.lines import SerialLinesConfig
+from hil.drivers.serial.template import LineSplitter, Template
+
+_USUAL_SUPPLY_V = 12.0
+
+
+class SketchEmulator(CabledEmulator[SerialLinesConfig]):
+    """The motor's channels follow the shaft; any other reads 0."""
+
+    # No "full": behind a USB bridge, a sketch that stops reading loses bytes and fills nothing.
+    mishaps = ("unplug", "silent", "mute", "noise", "reset")
+    boot_s = 1.0
+
+    def __init__(self, name: str, config: SerialLinesConfig, bench: Bench) -> None:
+        super().__init__(name, config, bench)
+        self._lines = [Template(line) for line in config.lines]
+        self._command = Template(config.command or "")
+        channels = self._command.channels
+        self._motor_channel = next((name for name in channels if name in MOTOR_WRITES), None)
+        self._splitter = LineSplitter(mid_line=False)
+        self._print_at = self._stop_at = math.inf
+
+    def restart(self, at: float) -> None:
+        self._splitter = LineSplitter(mid_line=False)
+        self._print_at = at
+        self._stop("coast")
+
+    def run(self, now: float, received: bytes) -> None:
+        config = self.config
+        for line in self._splitter.feed(received) if received else ():
+            if config.stop and line == config.stop.encode():
+                self._stop(config.stops_by)
+            elif numbers := self._command.parse(line):
+                self._drive(numbers)
+                self._stop_at = now + (config.timeout_s() or math.inf)
+        if now >= self._stop_at:
+            self._stop(config.stops_by)
+        if now >= self._print_at and self.cable.has_room(now):
+            self._print_at = max(self._print_at + config.period_ms / 1000, now)
+            for template in self._lines:
+                text = template.fill(map(self._measure, template.channels))
+                self.cable.send(now, f"{text}\r\n".encode())
+
+    def _measure(self, channel: str) -> float:
+        value: float = getattr(self.shaft, channel) if channel in MOTOR_READS else 0.0
+        return value / self.config.scale.get(channel, 1.0)
+
+    def _drive(self, numbers: list[float]) -> None:
+        channel = self._motor_channel or self._command.channels[0]
+        value = numbers[self._command.channels.index(channel)] * self.config.scale.get(channel, 1.0)
+        if channel == "duty":
+            supply = self.shaft.config.supply_voltage or _USUAL_SUPPLY_V
+            self.shaft.drive(self.name, "voltage", value * supply)
+        elif self._motor_channel:
+            self.shaft.drive(self.name, channel, value)
+        else:
+            self.shaft.report(self.name, True, value, channel)
+
+    def _stop(self, how: str) -> None:
+        self._stop_at = math.inf
+        if self._motor_channel:
+            self.shaft.stop(self.name, how)
+        elif self.config.command:
+            self.shaft.report(self.name, False, 0.0, how)
