@@ -20,7 +20,7 @@ _WIRING = frozenset(
     _clocked _clock _graphics _parameters _depth _inport_names _outport_names _state_names
     _nstates _ndstates _output_wires _input_wires _outport_slots _inport_slots _sequence _parents
     _running _feedthrough subsystem inport outport _ports_elided _source_inports
-    _source_outports _selected _blocks_arg _event_detector""".split()  # noqa: SIM905
+    _source_outports _selected _blocks_arg _event_detector _hil_origin""".split()  # noqa: SIM905
 )
 _PLAIN = (float, int, bool, str, bytes, type(None))
 

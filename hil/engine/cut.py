@@ -42,7 +42,7 @@ def apply_cuts(network: Network, cuts: Mapping[str, Cut]) -> None:
 def _shape(port: Port) -> tuple[int, ...]:
     slots = vars(port.node.block).get("_outport_slots")
     if slots:
-        return np.shape(slots[port.number].value)
+        return tuple(np.shape(slots[port.number].value))
     return _shape(port.node.inputs[0]) if port.node.inputs else ()
 
 

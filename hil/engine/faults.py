@@ -28,9 +28,8 @@ _NOT_THE_USERS = (
 )
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, place: str = "") -> str:
     """What was raised, and the last line of the user's own that it came through."""
-    place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             place = f" at {frame.f_code.co_filename}:{line}"
@@ -52,11 +51,12 @@ def taint(value: Any) -> float:
 
 
 def _definition(node: Node) -> str:
-    """Where the user wrote the block's code, if they did."""
+    """Where the user wrote the block's code, or else made the block."""
     block = node.block
     code = getattr(vars(block).get("func") or getattr(block, "output", None), "__code__", None)
     if code is None or code.co_filename.startswith(_NOT_THE_USERS):
-        return ""
+        origin = vars(block).get("_hil_origin")
+        return f" at {origin[0]}:{origin[1]}" if origin else ""
     return f" at {code.co_filename}:{code.co_firstlineno}"
 
 
@@ -97,6 +97,5 @@ class Blame:
             return ModelError(raised.block, raised.cause)
         frame, line = raised.__traceback__.tb_frame, raised.__traceback__.tb_lineno
         author = self.authors[line]
-        return self._first_not_finite(frame, line) or ModelError(
-            author.owner if author else "the diagram", describe(raised)
-        )
+        name, place = (author.owner, _definition(author)) if author else ("the diagram", "")
+        return self._first_not_finite(frame, line) or ModelError(name, describe(raised, place))

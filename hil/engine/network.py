@@ -121,6 +121,11 @@ class Network:
             if isinstance(wrapper.block, Deriv):
                 node_of[id(wrapper.block._integrator)].follows = wrapper.inputs[0]
 
+    @property
+    def parts(self) -> list[Node | Wrapper]:
+        """Everything that has a block of its own."""
+        return [*(node for node in self.nodes if not node.ahead_of), *self.wrappers.values()]
+
     def _owner(self, name: str) -> str:
         wrappers = self.copy.diagram.subsystems
         return next((n for n in _enclosing(name) if isinstance(wrappers.get(n), SEALED)), name)

@@ -250,7 +250,7 @@ def _assign(entry: Entry, value: Any) -> None:
     block, key = entry.block, entry.key
     while (declared := block._parameters[key]).forward is not None:
         block, key = declared.forward
-    old = getattr(block, key, None)
+    old: Any = getattr(block, key, None)
     if is_foreign(block):
         value = _like(old, value)
         if isinstance(old, np.ndarray) and old.dtype != value.dtype and old.dtype.kind != "f":
@@ -265,7 +265,7 @@ def _assign(entry: Entry, value: Any) -> None:
         if block.hasstate:
             value = np.broadcast_to(elements, block.getstate0().shape).astype(float)
         else:
-            value = np.reshape(elements, np.shape(old)) if np.ndim(old) else elements[0]
+            value = np.array(elements).reshape(np.shape(old)) if np.ndim(old) else elements[0]
     elif key not in (*_POLYNOMIALS, "d", "I_limit", "seq") and value is not None:
         value = _like(old, value)
     if isinstance(block, sampled.Hysteresis_S) and key in ("output_on", "output_off"):

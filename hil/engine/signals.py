@@ -67,8 +67,7 @@ class Signals:
         self, emitters: Mapping[Node, Emitter], watch: Iterable[str], patterns: Iterable[str]
     ) -> list[str]:
         network = self._network
-        parts = [*(n for n in network.nodes if not n.ahead_of), *network.wrappers.values()]
-        parts.sort(key=lambda part: part.name.count("/"))
+        parts = sorted(network.parts, key=lambda part: part.name.count("/"))
         chosen = [n.name for n in network.nodes if isinstance(n.block, Sensor | Actuator)]
         chosen += network.twins.values()
         for part in parts:

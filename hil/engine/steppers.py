@@ -7,13 +7,12 @@ each state's largest size so far, by which the error is judged; an error up to 1
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.linalg import expm, matrix_balance
 
+from hil.engine.exponential import expm
 from hil.engine.wire import listed
 
 Vector = tuple[float, ...]
@@ -24,7 +23,7 @@ Stepper = Callable[[Derivative, float, float, Vector, Vector, Vector], Step]
 ABSOLUTE_TOLERANCE = 1e-13
 EXPLICIT_TOLERANCE = 2e-8
 # Its estimate is of a second-order error, and far above that of the result.
-STIFF_TOLERANCE = 1e-6
+STIFF_TOLERANCE = 1e-5
 
 # The Dormand-Prince 5(4) tableau.
 _STAGES = (
@@ -88,8 +87,6 @@ def _phi_sum(scaled: Any, columns: Sequence[Any]) -> Any:
     augmented = np.eye(size + extra, k=1)
     augmented[:size, :size] = scaled
     augmented[:size, size:] = np.transpose(columns)
-    if not np.isfinite(augmented).all():
-        return np.full(size, math.nan)
     return expm(augmented)[:size, -1]
 
 
@@ -116,10 +113,4 @@ def transition(system: Any, h: float) -> Any:
     augmented = np.zeros((columns, columns))
     augmented[:states] = system * h
     with np.errstate(all="ignore"):
-        if not np.isfinite(augmented).all():
-            return np.full(system.shape, math.nan)
-        if np.abs(augmented).max() < 1e3:
-            return expm(augmented)[:states]
-        # The coefficients of a fast transfer function span many orders of magnitude.
-        balanced, (scale, _) = matrix_balance(augmented, permute=False, separate=True)
-        return (expm(balanced) * scale[:, None] / scale)[:states]
+        return expm(augmented)[:states]

@@ -157,7 +157,7 @@ class Tick:
 
     def _updates(self, code: Listing) -> None:
         for rate in self.rates:
-            with code.under(when_due(rate)):
-                for emitter in self.real:
-                    if emitter.rate is rate:
-                        code.add(emitter.next(emitter.x), emitter.node)
+            updates = [(e.next(e.x), e.node) for e in self.real if e.rate is rate]
+            with code.under(when_due(rate) if any(lines for lines, _ in updates) else ""):
+                for lines, node in updates:
+                    code.add(lines, node)

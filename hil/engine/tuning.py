@@ -12,6 +12,7 @@ import numpy as np
 from hil.engine.copying import Attributes, DiagramCopy
 from hil.engine.parameters import Registry
 from hil.engine.program import Program
+from hil.engine.solver import Solver
 from hil.engine.startup import sow
 from hil.engine.timeline import Timeline
 
@@ -26,8 +27,7 @@ class Tuning:
         self.registry = Registry(network)
         # The hidden state of a user's own block holds its parameters too.
         hidden = {block for block in self._copy.secretive if "userdata" not in vars(block)}
-        owners = [*network.nodes, *network.wrappers.values()]
-        blocks = (o.block for o in owners if o.block.nout and o.block not in hidden)
+        blocks = (o.block for o in network.parts if o.block.nout and o.block not in hidden)
         self._place = {block: i for i, block in enumerate(dict.fromkeys(blocks))}
         # Replaced and never changed, so that a snapshot can share it.
         self.settings: Settings = tuple(map(DiagramCopy.settings, self._place))
@@ -66,7 +66,8 @@ class Tuning:
         program, store = self._program, self._program.store
         self._timeline.interrupt()
         t = store["reached"] * program.timing.tick
-        settings, solvers = list(self.settings), {}
+        settings = list(self.settings)
+        solvers: dict[Solver, None] = {}
         for block in blocks:
             for emitter in self._emitters[block]:
                 if emitter.node.ahead_of:

@@ -1,0 +1,95 @@
+"""The engine beside `BDSim.run`, and how its costs grow with the diagram."""
+
+import contextlib
+import io
+import itertools
+import math
+import time
+
+import pytest
+
+from hil.engine import Engine
+from support.diagrams import engine_of, fed, model_of, pi_loop, simulator
+
+SIZES = (10, 100, 1000)
+
+
+def seconds_per_tick(engine, ticks, *samples):
+    step, best = engine.step, math.inf
+    step(0, *samples)
+    for batch in range(5):
+        start = time.thread_time()
+        for k in range(1 + batch * ticks, 1 + (batch + 1) * ticks):
+            step(k, *samples)
+        best = min(best, time.thread_time() - start)
+    return best / ticks
+
+
+def pendulum_servo(bd):
+    clock = bd.clock(1000, "Hz")
+    speed = bd.INTEGRATOR(name="speed")
+    angle = fed(bd.INTEGRATOR(name="angle"), speed)
+    target = bd.WAVEFORM("sine", freq=1.0, name="target")
+    pid = fed(bd.PID_S(clock, P=60.0, I=80.0, D=8.0), angle, target)
+    torque = fed(bd.ZOH(clock, name="torque"), fed(bd.CLIP(-40.0, 40.0), pid))
+    physics = bd.FUNCTION(lambda u, a, w: u - 20 * math.sin(a) - 0.3 * w * abs(w), nin=3)
+    fed(speed, fed(physics, torque, angle, speed))
+
+
+def chain(size, continuous):
+    """Stages of sum, gain, clip, lag and hold, each feeding the next."""
+
+    def build(bd):
+        clock = bd.clock(1000, "Hz")
+        signal = bd.WAVEFORM("sine")
+        for _ in range(size // 5):
+            lag = bd.LTI_SISO(1, [0.1, 1]) if continuous else bd.LTI_SISO_S(clock, 0.1, [1, -0.9])
+            push = fed(bd.CLIP(-5.0, 5.0), fed(bd.GAIN(2.0), fed(bd.SUM("+-"), signal, lag)))
+            signal = fed(lag, fed(bd.ZOH(clock), push))
+
+    return build
+
+
+def test_pi_loop_step(benchmark):
+    step, ticks = engine_of(pi_loop).step, itertools.count(1)
+    benchmark(lambda: step(next(ticks), 99.0))
+
+
+def test_snapshot_and_restore(benchmark):
+    engine = engine_of(pendulum_servo)
+    benchmark(lambda: engine.restore(engine.snapshot()))
+
+
+def test_nonlinear_plant_costs_a_hundredth_of_bdsim(capsys):
+    model, ticks = model_of(pendulum_servo), 300
+    ours = seconds_per_tick(Engine(model), 2000)
+    start = time.thread_time()
+    with contextlib.redirect_stdout(io.StringIO()):
+        simulator().run(model.diagram, ticks * 1e-3, dt=1e-3)
+    theirs = (time.thread_time() - start) / ticks
+    with capsys.disabled():
+        print(
+            f"\nnonlinear plant at 1 kHz: {ours * 1e6:.1f} µs a tick, BDSim.run "
+            f"{theirs * 1e6:.0f} µs, 1/{theirs / ours:.0f}"
+        )
+    assert ours <= theirs / 100
+
+
+@pytest.mark.parametrize("kind", ["sampled", "hybrid"])
+def test_costs_grow_linearly(kind, capsys):
+    compiling, ticking = {}, {}
+    for size in SIZES:
+        model = model_of(chain(size, continuous=kind == "hybrid"))
+        start = time.thread_time()
+        engine = Engine(model)
+        compiling[size] = (time.thread_time() - start) / size
+        ticking[size] = seconds_per_tick(engine, 20_000 // size) / size
+    with capsys.disabled():
+        for size in SIZES:
+            print(
+                f"\n{kind}, {size:4} blocks, for each: compile {compiling[size] * 1e6:.0f} µs, "
+                f"tick {ticking[size] * 1e9:.0f} ns",
+                end="",
+            )
+    for cost in (compiling, ticking):
+        assert cost[1000] <= 2.5 * min(cost[10], cost[100])

@@ -1,0 +1,37 @@
+"""The matrix exponential, for use inside a tick.
+
+SciPy's hands even a 5 by 5 matrix to OpenBLAS's threads, and on a busy machine then waits
+milliseconds for them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+# The [7/7] Padé approximant, which is good to rounding for a norm of up to 0.95.
+_EVEN = (17297280.0, 1995840.0, 25200.0, 56.0)
+_ODD = (8648640.0, 277200.0, 1512.0, 1.0)
+_WEIGHTS = np.array([_EVEN, _ODD])
+_LARGEST_NORM = 0.95
+
+
+def expm(matrix: Any) -> Any:
+    """All NaN if the matrix is not finite."""
+    norm = float(np.abs(matrix).sum(axis=0).max())
+    if not norm < 1e300:
+        return np.full(matrix.shape, math.nan)
+    squarings = max(0, math.frexp(norm / _LARGEST_NORM)[1])
+    scaled, identity = matrix * 0.5**squarings, np.eye(len(matrix))
+    second = scaled.dot(scaled)
+    fourth = second.dot(second)
+    powers = np.array([identity, second, fourth, fourth.dot(second)])
+    even, odd = _WEIGHTS.dot(powers.reshape(4, -1)).reshape(2, *matrix.shape)
+    odd = scaled.dot(odd)
+    # Kept less the identity, so that slow modes are not rounded away beside fast ones.
+    change, twice = np.linalg.solve(even - odd, 2.0 * odd), 2.0 * identity
+    for _ in range(squarings):
+        change = change.dot(change + twice)
+    return change + identity
