@@ -4,6 +4,8 @@
 
 enum { HELLO = 1, STOP, CLEAR, ARM, DRIVE, IDENTITY = 0x81, SAMPLE };
 enum { HEADER = 5, CHECKSUM = 2 };
+/* A host that has been busy finds a fresh sample waiting; one that has gone is left in peace. */
+#define STREAM_US 10000000UL
 
 static uint16_t get16(const uint8_t *at) { return (uint16_t)(at[0] | (uint16_t)at[1] << 8); }
 static uint32_t get32(const uint8_t *at) { return get16(at) | (uint32_t)get16(at + 2) << 16; }
@@ -150,15 +152,15 @@ void hil_receive(hil_core *core, uint8_t byte, uint32_t now_us) {
     if (!unstuff(core->frame, length)) return;
     const uint8_t *message = core->frame + 1;
     length = (uint8_t)(length - 1 - CHECKSUM);
-    if (checksum(message, length) == (uint16_t)((uint16_t)message[length] << 8 | message[length + 1]))
-        obey(core, message, length, now_us);
+    const uint16_t crc = (uint16_t)((uint16_t)message[length] << 8 | message[length + 1]);
+    if (checksum(message, length) == crc) obey(core, message, length, now_us);
 }
 
 void hil_poll(hil_core *core, uint32_t now_us, bool estop) {
     check_timeout(core, now_us);
     if (estop) halt(core, HIL_ESTOP);
     if (!core->streaming) return;
-    if (now_us - core->heard_us > 2 * core->timeout_us)
+    if (now_us - core->heard_us > STREAM_US)
         core->streaming = false;
     else if (now_us - core->sampled_us >= core->period_us)
         core->owes_sample = true;

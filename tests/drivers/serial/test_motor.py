@@ -138,6 +138,13 @@ def test_backlog_is_drained_and_the_newest_sample_taken(emulated):
     assert 0 <= rig.now - rig.driver.stamps[0] < 0.015
 
 
+def test_first_tick_finds_a_fresh_sample_after_a_pause_since_opening(rig):
+    rig.open()
+    rig.wait(0.5)
+    rig.driver.read(rig.now)
+    assert rig.now - rig.driver.stamps[0] < 0.01
+
+
 def test_slow_loop_gets_a_sample_younger_than_its_tick(emulated):
     rig = emulated(MOTOR, tick_s=0.05)
     rig.spin()

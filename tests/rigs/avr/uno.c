@@ -50,7 +50,8 @@ static avr_cycle_count_t next_edge(avr_t *avr, avr_cycle_count_t when, void *par
 static avr_cycle_count_t next_byte(avr_t *avr, avr_cycle_count_t when, void *param) {
     uno *board = param;
     if (board->taken == board->put) return 0;
-    avr_raise_irq(irq(board, AVR_IOCTL_UART_GETIRQ('0'), UART_IRQ_INPUT), board->inbox[board->taken++]);
+    uint8_t byte = board->inbox[board->taken++];
+    avr_raise_irq(irq(board, AVR_IOCTL_UART_GETIRQ('0'), UART_IRQ_INPUT), byte);
     return when + board->byte_cycles;
 }
 
