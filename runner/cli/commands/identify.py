@@ -69,6 +69,10 @@ def command(
     """Fit a motor to a log, to a bundle, or to an experiment on a profile."""
     import json
     import math
+    import os
+
+    # The matrices are small, and on a busy machine BLAS threads mostly wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from hil.analysis.identify.record import Choices, load_record
     from hil.analysis.identify.result import Identification
