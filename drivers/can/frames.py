@@ -54,3 +54,8 @@ def name_nodes(lengths: Mapping[int, int]) -> list[str]:
 def name_ids(idents: Iterable[int]) -> str:
     found = sorted(ident & ID_MASK for ident in idents)
     return ", ".join(f"0x{ident:X}" for ident in found[:8]) + (", ..." if found[8:] else "")
+
+
+def unwrap_32(count: int, near: int) -> int:
+    """The number nearest to `near` that a 32-bit counter shows as `count`."""
+    return near + (count - near + (1 << 31)) % (1 << 32) - (1 << 31)

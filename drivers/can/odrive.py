@@ -152,6 +152,9 @@ class ODrive(CanNode[ODriveConfig]):
             lambda: enabled() or self._beats > beats + 8,
             each_step=lambda now: self.write(now, *self._zero_output()),
         )
+        if self._beat.errors & ~(self._watchdog | 1):
+            # Bit 0 is the refusal itself in 0.5, and the drive's start-up in 0.6.
+            raise DeviceFault(*self._error())
         if not enabled():
             raise DeviceFault(
                 "not_enabled",

@@ -121,7 +121,7 @@ class Port:
             with suppress(Exception):
                 self._slcan.close()
 
-    def _open(self, arguments: dict[str, Any]) -> can.BusABC:
+    def _open(self, arguments: dict[str, Any]) -> Any:
         if self._interface not in can.VALID_INTERFACES:
             raise PortLost(
                 "no_adapter",
@@ -188,7 +188,7 @@ class Port:
         if (
             (self._slcan and isinstance(error, can.CanOperationError))
             or isinstance(cause, serial.SerialException | ConnectionError)
-            or getattr(cause, "errno", None) in _GONE
+            or getattr(cause, "errno", getattr(cause, "error_code", None)) in _GONE
         ):
             raise PortLost(
                 "adapter_lost", f"CAN bus {self._name} is gone: {_reason(error)}.", self._remedy()

@@ -22,7 +22,9 @@ _MOST_IDENTS = 2048
 
 
 class Job:
-    """Blocking work for one device, such as its set-up. A stop of that device ends it."""
+    """Blocking work for one device, such as its set-up. A stop of that device ends it,
+    and its answer is then None.
+    """
 
     def __init__(self, outbox: Outbox, owner: int) -> None:
         self.listener: Callable[[int, bytes], None] | None = None
@@ -62,9 +64,11 @@ class Session:
         job = self._jobs[owner] = Job(self.outbox, owner)
 
         def work() -> None:
+            answer = None
             with suppress(InterruptedError):
-                self._up.tell("answer", number, pkgutil.resolve_name(function)(job, *arguments))
+                answer = pkgutil.resolve_name(function)(job, *arguments)
             job.listener = None
+            self._up.tell("answer", number, None if job.cancelled else answer)
 
         threading.Thread(target=work, daemon=True).start()
 

@@ -1,0 +1,98 @@
+"""A device that does what the profile says of it."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from hil.device import MOTOR_READS, MOTOR_WRITES
+from hil.drivers.can.dbc_config import DbcConfig, limits
+from hil.drivers.can.emulators.node import EmulatedNode
+from hil.drivers.can.frames import EXTENDED, ID_MASK
+
+_DEFAULT_PERIOD_S = 0.01
+_TIMEOUT = re.compile("time.?out|watchdog", re.IGNORECASE)
+
+
+class DbcEmulator(EmulatedNode[DbcConfig]):
+    """Its timeout does not latch. It flags one where a fault's value table has a name for it."""
+
+    def boot(self) -> None:
+        config = self.config
+        self._commands = {config.ident(message): message for message in config.sent()}
+        self._signals: dict[str, float] = {}
+        self._fed_at = math.inf
+        self._found = {
+            name: config.find(name)
+            for name in (*config.armed, *config.faults, *(c.signal for c in config.inputs.values()))
+        }
+        self._enabling = {
+            name: config.signals(message, config.armed)[signal.name]
+            for name, (message, signal) in self._found.items()
+            if name in config.armed
+        }
+        self._reports = {message: config.signals(message) for message in config.heard()}
+        bound = self.bench.profile.usage(self.name, 1.0).writes or tuple(config.outputs)
+        self._channel = next((name for name in bound if name in MOTOR_WRITES), None)
+        self._others = [name for name in bound if name not in MOTOR_WRITES]
+
+    def hear(self, ident: int, data: bytes) -> None:
+        message = self._commands.get(ident & (ID_MASK | EXTENDED))
+        if message and len(data) >= message.length:
+            self._fed_at = self.now
+            decoded = message.decode(data, decode_choices=False)
+            self._signals |= {f"{message.name}.{name}": value for name, value in decoded.items()}
+            self._apply()
+
+    def step(self) -> None:
+        self._apply()
+        for message, signals in self._reports.items():
+            if self.every(self.config.period_s(message) or _DEFAULT_PERIOD_S, message.name):
+                self._report(message, signals)
+
+    def _timed_out(self) -> bool:
+        return self.now - self._fed_at > self.timeout_s
+
+    def _apply(self) -> None:
+        if not (names := [self._channel] if self._channel else self._others):
+            return
+        output = self.config.outputs[names[0]]
+        value = self._signals.get(output.signal, 0.0) * output.scale
+        wanted = [
+            math.isclose(self._signals.get(n, math.nan), v) for n, v in self._enabling.items()
+        ]
+        enabled = (all(wanted) if wanted else value != 0) and not (self.broken or self._timed_out())
+        if not self._channel:
+            self.shaft.report(self.name, enabled, value * enabled, names[0])
+        elif not enabled:
+            self.shaft.stop(self.name)
+        elif self._channel == "duty":
+            self.shaft.drive(self.name, "voltage", value * (self.shaft.config.supply_voltage or 24))
+        else:
+            self.shaft.drive(self.name, self._channel, value)
+
+    def _report(self, message: Any, signals: dict[str, float]) -> None:
+        pages: list[dict[str, float]] = [{}]
+        for channel, source in self.config.inputs.items():
+            home, signal = self._found[source.signal]
+            if home is message:
+                value = getattr(self.shaft, channel) / source.scale if channel in MOTOR_READS else 0
+                low, high = limits(signal)
+                signals[signal.name] = max(low, min(high, value))
+                if signal.multiplexer_ids:
+                    page = {signal.multiplexer_signal: signal.multiplexer_ids[0]}
+                    pages = [*(other for other in pages if other and other != page), page]
+        for home, signal in map(self._found.__getitem__, self.config.faults):
+            if home is message:
+                signals[signal.name] = self._fault_value(signal)
+        for page in pages:
+            self.send(*self.config.frame(message, signals | page))
+
+    def _fault_value(self, signal: Any) -> int:
+        named = {
+            raw: bool(_TIMEOUT.search(str(word))) for raw, word in (signal.choices or {}).items()
+        }
+        if self.broken:
+            return next((raw for raw, timeout in named.items() if raw and not timeout), 1)
+        return next((raw for raw, timeout in named.items() if timeout and self._timed_out()), 0)

@@ -1,0 +1,14 @@
+"""A PI speed controller at 200 Hz for a drive that takes a torque. It suits each can_ profile."""
+
+import hil
+
+
+def build(bd):
+    clock = bd.clock(200, "Hz")
+    setpoint = bd.CONSTANT(100.0, name="setpoint")
+    speed = hil.Sensor(clock, name="speed", unit="rad/s")
+    pid = bd.PID_S(clock, P=1.5e-3, I=4e-3, name="pid")
+    torque = hil.Actuator(clock, name="torque", unit="N m")
+    bd.connect(speed, pid[0])
+    bd.connect(setpoint, pid[1])
+    bd.connect(pid, torque)
