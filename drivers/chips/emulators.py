@@ -52,7 +52,7 @@ class ChipEmulator(Emulator[C]):
         for host in list(self._hosts):
             try:
                 count, *sent = host.recv(64)
-                host.send(self._reply(bytes(sent), count))
+                host.send(self.reply(bytes(sent), count))
             except BlockingIOError:
                 pass
             except (OSError, ValueError):
@@ -68,7 +68,7 @@ class ChipEmulator(Emulator[C]):
         for end in (self._listener, *self._hosts):
             end.close()
 
-    def _reply(self, sent: bytes, count: int) -> bytes:
+    def reply(self, sent: bytes, count: int) -> bytes:
         if self.mishap != "unplug":
             return b"\0" + self.answer(sent, count)
         if self.config.KIND == "i2c":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from hil.device import DeviceConfig, Usage
 
@@ -24,7 +24,7 @@ def _gpio_number(value: Any) -> Any:
     return value
 
 
-Pin = Annotated[int, BeforeValidator(_gpio_number)]
+Pin = Annotated[int, Field(ge=0, le=PIN_COUNT - 1), BeforeValidator(_gpio_number)]
 
 
 class PinsConfig(DeviceConfig):

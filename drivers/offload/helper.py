@@ -22,6 +22,8 @@ from hil.drivers.offload.worker import Worker
 C = TypeVar("C", bound=DeviceConfig)
 
 _PATIENCE_S = 30.0
+# Python starts slowly from a cold SD card.
+_START_PATIENCE_S = 150.0
 
 
 def _unnamed_file() -> int:
@@ -47,7 +49,7 @@ class Helper:
     def start(self) -> None:
         if self._link is None:
             self._spawn()
-            self._await_answer()
+            self._await_answer(_START_PATIENCE_S)
 
     def open(self) -> Iterator[None]:
         if self._link is None or self.ended():
@@ -143,10 +145,10 @@ class Helper:
         elif session in (0, self._session):
             self._fault = news
 
-    def _await_answer(self) -> Any:
+    def _await_answer(self, patience_s: float = _PATIENCE_S) -> Any:
         self._answer = None
         while self._answer is None:
-            if self._link is None or not self._link.poll(_PATIENCE_S):
+            if self._link is None or not self._link.poll(patience_s):
                 self.abandon()
                 raise self._lost("does not answer")
             self.check()

@@ -1,0 +1,222 @@
+import sys
+
+import pytest
+
+from hil.drivers.gpio.cdev import find_chip
+from hil.drivers.gpio.emulation import bridge as tables
+from hil.drivers.gpio.pwm import overlay_for
+from hil.drivers.standalone import finish
+from hil.errors import InputError
+from hil.profile.loading import check_usage
+from support.pins import (
+    ENCODER,
+    WIRING,
+    bridge,
+    driver_of,
+    fault_of,
+    pin_bench,
+    profile_from,
+    profile_of,
+)
+
+NO_STANDBY = {"enable_pin": None}
+
+
+@pytest.mark.parametrize(
+    ("part", "rows"),
+    [
+        ("l298n", {"110": 1, "101": -1, "100": "brake", "111": "brake", "010": "coast"}),
+        ("tb6612", {"1110": 1, "1101": -1, "1010": "brake", "1011": "brake", "1100": "coast"}),
+        ("tb6612", {"0110": "coast", "0011": "coast", "1111": "brake"}),
+        ("drv8871", {"10": 1, "01": -1, "11": "brake", "00": "coast"}),
+        ("bts7960", {"110": 1, "101": -1, "100": "brake", "111": "brake", "010": "coast"}),
+        ("pwm_dir", {"10": 1, "11": -1, "00": "brake", "01": "brake"}),
+    ],
+)
+def test_emulated_bridge_follows_its_truth_table(part, rows):
+    assert {row: getattr(tables, part)(*map(float, row)) for row in rows} == rows
+
+
+@pytest.mark.parametrize("part", WIRING)
+def test_voltage_reaches_the_motor_finer_than_whole_percent(tmp_path, part):
+    with pin_bench(tmp_path, bridge(part), "voltage") as bench:
+        motor = bench.open()
+        for volts, reaches in ((4.321, 4.321), (-0.05, -0.05), (30, 12), (-30, -12)):
+            bench.drive(motor, volts)
+            assert bench.output == pytest.approx(reaches, abs=2e-4)
+
+
+def test_reverse_swaps_the_direction_pins(tmp_path):
+    with pin_bench(tmp_path, bridge(reverse=True), "duty") as bench:
+        bench.drive(bench.open(), 0.5)
+        assert list(bench.emulator.header.pins.levels[23:25]) == [0, 1]
+        assert bench.emulator.header.pulse_ns(18) == (25_000, 50_000)
+
+
+@pytest.mark.parametrize(
+    ("part", "keys", "stops"),
+    [
+        *((part, {}, ("coast", "brake")) for part in ("l298n", "tb6612", "bts7960")),
+        ("tb6612", NO_STANDBY, ("brake",)),
+        ("tb6612", NO_STANDBY | {"unprotected": True}, ("coast", "brake")),
+        ("drv8871", {}, ("coast",)),
+        ("drv8871", {"unprotected": True}, ("coast", "brake")),
+        ("pwm_dir", {}, ("brake",)),
+    ],
+)
+def test_each_stop_that_is_offered_is_real_and_lasts(tmp_path, part, keys, stops):
+    with pin_bench(tmp_path, bridge(part, **keys), "voltage") as bench:
+        motor = bench.open()
+        assert motor.config.stops() == stops
+        for stop in stops:
+            bench.drive(motor, -6.0)
+            assert bench.output == -6.0
+            motor.make_safe(stop)
+            assert bench.output == stop
+            bench.wait(0.15)
+            assert bench.output == stop
+        motor.close()
+        assert bench.output == stops[-1]
+
+
+@pytest.mark.parametrize("part", WIRING)
+def test_watchdog_cuts_the_drive_unless_write_is_called(tmp_path, part):
+    with pin_bench(tmp_path, bridge(part), "voltage") as bench:
+        motor = bench.open()
+        bench.drive(motor, 6.0, ticks=150)
+        for tick in range(102):
+            assert tick > 95 or bench.output == 6.0
+            motor.read(bench.now)
+            motor.rest(bench.now)
+            bench.wait(0.001)
+        assert bench.output in ("coast", "brake")
+
+
+@pytest.mark.parametrize("part", WIRING)
+def test_opening_stops_what_another_driver_left_running_before_its_first_wait(tmp_path, part):
+    with pin_bench(tmp_path, bridge(part, unprotected=True), "voltage") as bench:
+        motor = bench.open()
+        bench.drive(motor, 6.0)
+        motor.close()
+        bench.wait(0.2)
+        assert bench.output == 6.0
+        next(bench.driver().open(), None)
+        assert bench.output == motor.usage.stop
+
+
+def test_driver_that_can_see_the_watchdog_reports_its_timeout(tmp_path):
+    with pin_bench(tmp_path, bridge(watchdog_pin=20), "voltage") as bench:
+        motor = bench.open()
+        finish(motor.arm())
+        bench.drive(motor, 6.0, ticks=150)
+        bench.wait(0.11)
+        assert fault_of(lambda: motor.read(bench.now)).cause == "timeout"
+        motor.make_safe("coast")
+        motor.read(bench.now)
+
+
+def test_watchdog_that_is_stuck_on_or_never_answers_is_a_fault(tmp_path):
+    with pin_bench(tmp_path, bridge(watchdog_pin=20, timeout_ms=10), "voltage") as bench:
+        motor, outside = bench.open(), bench.emulator.header.pins.outside
+        outside[20] = 1.0
+        assert "stays on" in fault_of(lambda: finish(motor.arm())).what
+        outside[20] = 0.0
+        motor.write(bench.now, 1.0)
+        motor.read(bench.now + 0.005)
+        assert "does not answer" in fault_of(lambda: motor.read(bench.now + 0.02)).what
+
+
+@pytest.mark.parametrize(
+    ("device", "channel"),
+    [
+        (bridge(heartbeat_pin=None), "voltage"),
+        ({"driver": "gpio.output", "pin": 22}, "level"),
+        ({"driver": "gpio.servo", "pin": 18}, "target_position"),
+    ],
+)
+def test_output_with_no_watchdog_is_refused_unless_that_is_accepted(device, channel):
+    with pytest.raises(InputError, match=r"heartbeat_pin.*unprotected: true"):
+        check_usage(profile_of(device, channel), 0.001)
+    assert fault_of(lambda: finish(driver_of(device, channel).arm())).cause == "no_watchdog"
+    accepted = profile_of(device | {"unprotected": True}, channel)
+    check_usage(accepted, 0.001)
+    assert accepted.devices["it"].config.timeout_s() is None
+
+
+def test_tick_too_slow_for_the_watchdog_is_refused():
+    with pytest.raises(InputError, match="rises every 100 ms"):
+        check_usage(profile_of(bridge(), "voltage"), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"pwm_pin": 22}, "GPIO22 has no hardware PWM"),
+        ({"in1_pin": 33}, "not the position on the header"),
+        ({"in1_pin": True}, "no GPIO number"),
+        ({"in1_pin": "GPIO24"}, "in1_pin and in2_pin are both GPIO24"),
+        ({"encoder": ENCODER | {"a_pin": 26}}, "heartbeat_pin and encoder.a_pin"),
+        ({"in2_pin": None}, "in2_pin is missing"),
+        ({"dir_pin": 22}, "no use for dir_pin"),
+        ({"pwm": "software", "pwm_hz": 20000}, "software PWM goes up to 10000 Hz"),
+        ({"unprotected": True, "heartbeat_pin": 26}, "contradict"),
+        ({"unprotected": True, "timeout_ms": 50}, "nothing feeds one"),
+        ({"backend": "pigpio"}, "backend"),
+    ],
+)
+def test_bad_wiring_is_refused_with_its_place(keys, complaint):
+    with pytest.raises(InputError, match=r"bench.yaml:1: devices.it") as refusal:
+        profile_of(bridge(**keys))
+    assert complaint in str(refusal.value)
+
+
+def test_two_devices_cannot_share_a_pin():
+    with pytest.raises(InputError, match="motor already uses GPIO23"):
+        profile_from({"devices": {"motor": bridge(), "stop": {"driver": "gpio.estop", "pin": 23}}})
+
+
+def test_back_end_is_never_guessed(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPIOZERO_PIN_FACTORY", "mock")
+    monkeypatch.setattr("hil.drivers.gpio.cdev.find_chip", lambda label: find_chip(label, tmp_path))
+    motor = driver_of(bridge(), "voltage")
+    motor.prepare()
+    fault = fault_of(lambda: finish(motor.open()))
+    assert "pinctrl-bcm2711 or pinctrl-rp1" in fault.what and "--emulate" in fault.check
+
+
+def test_missing_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gpiozero", None)
+    assert '".[gpio]"' in fault_of(driver_of(bridge(), "voltage").prepare).check
+
+
+def test_missing_overlay_is_named_and_the_fans_pwm_is_left_alone(tmp_path):
+    with pin_bench(tmp_path, bridge("drv8871", in1_pin=13, in2_pin=12), "voltage") as bench:
+        (tmp_path / "gpio/pwm/pwmchip2/device").unlink()
+        assert "pwm-2chan,pin=12,func=4,pin2=13,func2=4" in fault_of(bench.open).check
+        assert not (tmp_path / "gpio/pwm/pwmchip0/export").read_text()
+    assert overlay_for([18]) == "dtoverlay=pwm,pin=18,func=2"
+
+
+def test_pins_that_share_a_channel_on_a_pi_4_are_refused(tmp_path):
+    with pin_bench(tmp_path, bridge("drv8871", in1_pin=12, in2_pin=18), "voltage") as bench:
+        link = tmp_path / "gpio/pwm/pwmchip2/device"
+        link.unlink()
+        link.symlink_to("fe20c000.pwm")
+        assert "12 and 18 share" in fault_of(bench.open).check
+
+
+def test_pin_in_use_is_waited_for_and_then_named(tmp_path, monkeypatch):
+    with pin_bench(tmp_path, bridge(), "voltage") as bench:
+        first, second = bench.open(), bench.driver()
+        steps = second.open()
+        next(steps)
+        first.close()
+        finish(steps)
+        monkeypatch.setattr("hil.drivers.gpio.chip._BUSY_PATIENCE_S", 0.0)
+        assert "GPIO25 is in use" in fault_of(lambda: bench.open(first)).what
+
+
+def test_pin_that_is_high_at_boot_is_warned_of(tmp_path):
+    with pin_bench(tmp_path, bridge(enable_pin=4), "voltage") as bench:
+        warnings = [f.message for f in bench.open().diagnose() if f.level == "warn"]
+        assert len(warnings) == 1 and "GPIO4" in warnings[0]
