@@ -1,0 +1,1 @@
+"""`hil doctor`: what is wrong with the host and with each device, and the remedy."""

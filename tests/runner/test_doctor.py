@@ -1,0 +1,173 @@
+import json
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from hil.drivers.emulation.process import Emulation
+from hil.drivers.serial import latency
+from hil.runner.doctor.devices import check_devices, make_session
+from hil.runner.doctor.host import check_host
+from support.pins import ENCODER, bridge, profile_from
+
+GOVERNOR = "sys/devices/system/cpu/cpu1/cpufreq/scaling_governor"
+THROTTLED = "sys/devices/platform/soc/soc:firmware/get_throttled"
+PATIENT = {"max_age_ms": 5000}
+
+
+def motor_bench(**keys):
+    return {
+        "devices": {"motor": bridge(**{"encoder": ENCODER, "timeout_ms": 400} | keys)},
+        "sensors": {"position": {"channel": "motor.position"} | PATIENT},
+        "actuators": {"voltage": {"channel": "motor.voltage", "min": -12, "max": 12}},
+    }
+
+
+def host_with(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return check_host(0, root)
+
+
+def about(findings, subject):
+    return [finding for finding in findings if finding.subject == subject]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "subject", "level", "remedy"),
+    [
+        (GOVERNOR, "ondemand\n", "governor", "warn", "performance"),
+        (GOVERNOR, "performance\n", "governor", "ok", ""),
+        (THROTTLED, "50005", "power", "fail", "supply"),
+        (THROTTLED, "50000", "power", "warn", "supply"),
+        (THROTTLED, "8", "power", "warn", "Cool"),
+        (THROTTLED, "0", "power", "ok", ""),
+        ("proc/sys/kernel/sched_rt_runtime_us", "950000", "real-time throttling", "note", "=-1"),
+        ("proc/sys/kernel/sched_rt_runtime_us", "-1", "real-time throttling", "ok", ""),
+        ("proc/sys/kernel/version", "#1 SMP PREEMPT Debian", "kernel", "note", "real-time"),
+        ("proc/sys/kernel/version", "#1 SMP PREEMPT_RT Debian", "kernel", "ok", ""),
+    ],
+)
+def test_host_finding_has_its_remedy(tmp_path, file, text, subject, level, remedy):
+    findings = host_with(tmp_path, {"proc/sys/kernel/sched_rt_period_us": "1000000", file: text})
+    (finding,) = about(findings, subject)
+    assert finding.level == level and remedy in finding.remedy
+
+
+def test_pi_is_told_of_its_overlays_and_permissions(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: "i2c" not in str(path))
+    files = {"proc/device-tree/model": "Raspberry Pi 5 Model B\0", "dev/i2c-1": ""}
+    findings = host_with(tmp_path, files)
+    assert [f.level for f in about(findings, "overlays")] == ["note", "ok", "note"]
+    assert "usermod -aG i2c" in about(findings, "permissions")[0].remedy
+
+
+def test_refused_priority_is_a_warning(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "sched_setscheduler", refuse)
+    assert "rtprio" in about(check_host(80, tmp_path), "priority")[0].remedy
+
+
+def test_usb_latency_timer_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(latency, "ADAPTERS", tmp_path / "usb")
+    (finding,) = about(host_with(tmp_path, {"usb/ttyUSB0/latency_timer": "16\n"}), "ttyUSB0")
+    assert finding.level == "warn" and "16 ms" in finding.message
+    assert finding.remedy.endswith("ttyUSB0/latency_timer")
+
+
+def test_doctor_checks_the_host_alone_and_leaves_its_own_priority_as_it_was(cli):
+    before = os.sched_getscheduler(0)
+    assert "priority" in cli("doctor").out
+    assert os.sched_getscheduler(0) == before
+    assert cli("doctor", "sim", "--json").json["devices"]["motor"][0]["level"] == "note"
+
+
+def test_bad_input_is_refused_before_anything_is_opened(cli, tmp_path):
+    assert cli("doctor", "--nudge").code == 2
+    assert "pi_hbridge" in cli("doctor", "pi_hbrige").err
+    bench = motor_bench(heartbeat_pin=None)
+    del bench["devices"]["motor"]["timeout_ms"]
+    (tmp_path / "bench.yaml").write_text(json.dumps(bench))
+    outcome = cli("doctor", tmp_path / "bench.yaml", "--emulate", "--nudge")
+    assert outcome.code == 2 and "heartbeat_pin" in outcome.err
+
+
+def test_missing_device_fails_with_its_remedy(cli, tmp_path):
+    device = {"driver": "gpio.input", "pin": 22, "backend": "emulated", "chip": str(tmp_path)}
+    (tmp_path / "bench.yaml").write_text(json.dumps({"devices": {"limit": device}}))
+    outcome = cli("doctor", tmp_path / "bench.yaml")
+    assert outcome.code == 1 and "FAIL" in outcome.out and "-> Start" in outcome.out
+
+
+@pytest.mark.realtime
+def test_healthy_bench_passes_both_tests(cli, tmp_path):
+    (tmp_path / "bench.yaml").write_text(json.dumps(motor_bench(watchdog_pin=20)))
+    outcome = cli(
+        "doctor", tmp_path / "bench.yaml", "--emulate", "--json", "--nudge", "--test-timeout"
+    )
+    levels = {found["subject"]: found["level"] for found in outcome.json["devices"]["motor"]}
+    assert [levels[key] for key in ("timeout", "timeout test", "direction")] == ["ok"] * 3
+    assert outcome.json["emulated"]
+
+
+@contextmanager
+def examining(bench, folder):
+    """Gives the emulation, a function that runs the doctor, and one that gives each output."""
+    with Emulation(profile_from(bench), folder / "log") as emulation:
+
+        def examine(**asked):
+            found = check_devices(make_session(emulation.profile), **asked)
+            # The first answer may predate the emulator's next look at its pins.
+            emulation.truth("motor")
+            assert not emulation.truth("motor").driven
+            return found
+
+        def outputs():
+            changes = map(json.loads, (folder / "log").read_text().splitlines())
+            return [change["output"] for change in changes if change["enabled"]]
+
+        yield emulation, examine, outputs
+
+
+@pytest.mark.realtime
+def test_only_a_nudge_moves_the_motor_and_it_finds_bad_feedback(tmp_path):
+    with examining(motor_bench(), tmp_path) as (emulation, examine, outputs):
+        (untested,) = about(examine(test_timeout=True)["motor"], "timeout test")
+        assert untested.level == "warn" and "watchdog_pin" in untested.remedy
+        assert outputs() == []
+
+        emulation.inject("motor", "reversed")
+        (direction,) = about(examine(with_nudge=True)["motor"], "direction")
+        assert direction.level == "fail" and "scale to -1" in direction.remedy
+
+        emulation.inject("motor", "jam")
+        (direction,) = about(examine(with_nudge=True)["motor"], "direction")
+        assert direction.level == "fail" and "did not move" in direction.message
+        assert 0 < min(outputs()) <= max(outputs()) <= 3.0
+
+
+@pytest.mark.realtime
+def test_nothing_is_armed_at_the_end_of_travel_or_with_the_estop_pressed(tmp_path):
+    bench = motor_bench() | {"trips": {"motor": {"travel": [-0.1, 10]}}}
+    bench["devices"]["button"] = {"driver": "gpio.estop", "pin": 16}
+    with examining(bench, tmp_path) as (emulation, examine, outputs):
+        assert (
+            "end of its travel" in about(examine(with_nudge=True)["motor"], "direction")[0].message
+        )
+        emulation.inject("button", "press")
+        found = examine(with_nudge=True, test_timeout=True)
+        assert about(found["button"], "estop") and len(about(found["motor"], "tests")) == 2
+        assert outputs() == []
+
+
+@pytest.mark.realtime
+def test_watchdog_that_is_slower_than_the_profile_says_fails(tmp_path):
+    bench = motor_bench(watchdog_pin=20, timeout_ms=60_000, encoder=None) | {"sensors": {}}
+    with Emulation(profile_from(bench)) as emulation:
+        bench["devices"]["motor"] |= {"timeout_ms": 400, "backend": "emulated"}
+        bench["devices"]["motor"]["chip"] = emulation.profile.devices["motor"].config.chip
+        found = check_devices(make_session(profile_from(bench)), test_timeout=True)
+    assert [finding.level for finding in about(found["motor"], "timeout test")] == ["fail"]
