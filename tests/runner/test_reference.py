@@ -1,0 +1,137 @@
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import hil.drivers
+from hil.document import Document
+from hil.drivers.registry import BUILT_IN, load_profile
+from hil.model import load_model
+from hil.profile.loading import shipped
+from hil.runner import reference
+from hil.runner.rig import Rig, Setup
+from support.cases import FOLDER
+from support.emulated import Ticker
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def validator():
+    schema = reference.profile_schema(BUILT_IN)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
+def test_generated_files_are_current():
+    for name, text in reference.generated_files().items():
+        current = (DOCS / name).read_text(encoding="utf-8") == text
+        assert current, f"docs/{name} is out of date: run `python -m hil.runner.reference docs`"
+
+
+def test_every_driver_and_key_is_described(cli):
+    drivers = cli("drivers", "--json").json
+    assert drivers.keys() == BUILT_IN.keys()
+    for name, driver in drivers.items():
+        assert driver["description"], name
+        assert [key for key, about in driver["keys"].items() if not about["description"]] == []
+    motor = drivers["gpio.hbridge"]
+    assert motor["reads"] == {"position": "rad", "velocity": "rad/s"}
+    assert motor["keys"]["encoder.a_pin"]["required"]
+    assert motor["keys"]["timeout_ms"]["default"] == 100
+    assert drivers["serial.lines"]["reads"] is None
+
+
+def test_drivers_are_listed_and_explained(cli):
+    listed = cli("drivers").out
+    assert all(f"{name}: " in listed for name in BUILT_IN)
+    assert "pwm_hz (number ≥ 10, ≤ 500; default 50)" in cli("drivers", "gpio.servo").out
+    unknown = cli("drivers", "gpio.hbrige")
+    assert unknown.code == 2 and 'Did you mean "gpio.hbridge"' in unknown.err
+    assert cli("drivers", "--schema").json == reference.profile_schema(BUILT_IN)
+
+
+def test_schema_accepts_each_profile_and_shorthand(validator):
+    for path in [*shipped().values(), *FOLDER.glob("*.yaml")]:
+        validator.validate(Document.read(path, "profile").data)
+    validator.validate(
+        {
+            "devices": {"stop": {"driver": "gpio.estop", "pin": "GPIO16"}},
+            "sensors": None,
+            "params": {"pid.P": 0.1},
+            "trips": {"motor": {"stall": "off", "runaway": False}},
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        {"sensor": {}},
+        {"devices": {"a": {"pin": 4}}},
+        {"devices": {"a": {"driver": "gpio.estop"}}},
+        {"devices": {"a": {"driver": "gpio.estop", "pin": 40}}},
+        {"devices": {"a": {"driver": "gpio.estop", "pin": 4, "pull": "up"}}},
+        {"devices": {"a": {"preset": "qube_servo_2", "inertai": 1}}},
+        {"actuators": {"a": {"channel": "a.duty", "safe": "stop"}}},
+    ],
+)
+def test_schema_rejects_mistakes(validator, profile):
+    assert not validator.is_valid(profile)
+
+
+def blocks(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", ["gpio.md", "sensors.md"])
+def test_profiles_in_the_docs_load(tmp_path, page):
+    for text in blocks(page, "yaml"):
+        (tmp_path / "bench.yaml").write_text(text)
+        assert load_profile(tmp_path / "bench.yaml").real
+
+
+def install(site, project):
+    """What an installer leaves for this project's entry points."""
+    record = site / f"{project['name'].replace('-', '_')}-{project['version']}.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {project['name']}\n")
+    lines = []
+    for group, points in project["entry-points"].items():
+        lines += [f"[{group}]", *(f"{name} = {home}" for name, home in points.items())]
+    (record / "entry_points.txt").write_text("\n".join(lines))
+
+
+def test_the_guides_driver_runs_as_a_plug_in(cli, tmp_path, monkeypatch, request):
+    (source,), (settings,), (profile,) = (
+        blocks("adding-a-driver.md", language) for language in ("python", "toml", "yaml")
+    )
+    (used,) = re.findall(r"^from hil\S* import (.*)", source, re.MULTILINE)
+    assert set(used.split(", ")) <= set(hil.drivers.__all__)
+    (tmp_path / "hil_thermometer.py").write_text(source)
+    install(tmp_path, tomllib.loads(settings)["project"])
+    monkeypatch.syspath_prepend(tmp_path)
+    request.addfinalizer(lambda: sys.modules.pop("hil_thermometer", None))
+
+    assert cli("drivers", "--json").json["acme.thermometer"]["reads"] == {"temperature": "°C"}
+    bench, reading = tmp_path / "bench.yaml", tmp_path / "temp"
+    bench.write_text(re.sub(r"/sys/\S+/temp", str(reading), profile))
+    assert cli("doctor", bench).code == 1
+    reading.write_text("41500\n")
+    assert "temperature 41.5 °C" in cli("doctor", bench).out
+
+    def build(bd):
+        bd.connect(hil.Sensor(bd.clock(100, "Hz"), name="cpu"), bd.NULL())
+
+    rig = Rig(load_model(build), Setup((load_profile(bench),)))
+    rig.open()
+    run = Ticker(rig)
+    assert run.tick(2)["cpu"] == 41.5
+    reading.write_text("hot")
+    run.until(lambda: run.cause == "garbled", allow_fault=True)
+    rig.close()
+    rig.release()
