@@ -1,0 +1,175 @@
+"""A worker's side of a sweep: listing the cases, and running one.
+
+A case ticks its rig in the worker itself. A loop process of its own would import bdsim again,
+which takes far longer than most cases do.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+import sys
+import tempfile
+import threading
+import time
+from contextlib import redirect_stdout
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.analysis.metrics import step_metrics, usual_reference
+from hil.analysis.rows import find_columns
+from hil.bundle import STATES, BundleWriter, open_bundle
+from hil.errors import InputError, suggest
+from hil.model import load_model
+from hil.runner.loop.loop import last_tick
+from hil.runner.offline import simulated_profile
+from hil.runner.options import CheckResult, RunOptions
+from hil.runner.reading import read_setup
+from hil.runner.rig import Rig, description
+from hil.runner.supervisor import provenance
+from hil.runner.supervisor.checks import Checks
+from hil.runner.sweep.running import Plan, Result
+
+MOST_CASES = 100_000
+_ROWS_AT_ONCE = 4096
+# Threads would share the global random generators, and gain nothing under the interpreter lock.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def list_cases(plan: Plan) -> list[RunOptions]:
+    """Each case, as the options of `hil run`. Refuses the sweep if any would be refused."""
+    _check_size(plan)
+    base = plan.options
+    if base.bundle:
+        BundleWriter.check_free(base.bundle)
+    cases = []
+    for profile in base.profiles or (None,):
+        simulated_profile(profile, "A sweep")
+        options = replace(base, profiles=(profile,) if profile else ())
+        with _ONE_AT_A_TIME:
+            rig = Rig(load_model(base.model), read_setup(options))
+            options = replace(options, record=_recorded(plan, rig))
+            _check_window(plan, last_tick(rig) * rig.engine.tick)
+            for point in itertools.product(*plan.grid.values()):
+                sets = {**base.sets, **dict(zip(plan.grid, point, strict=True))}
+                for seed in range(base.seed, base.seed + plan.samples):
+                    drawn = sets | _drawn(plan.tolerances, sets, rig, seed)
+                    rig.params.check(drawn)
+                    cases.append(replace(options, sets=drawn, seed=seed))
+    if base.bundle is None:
+        return cases
+    digits = len(str(len(cases)))
+    return [replace(c, bundle=base.bundle / f"{n:0{digits}}") for n, c in enumerate(cases, 1)]
+
+
+def _check_size(plan: Plan) -> None:
+    for name, share in plan.tolerances.items():
+        if not 0 < share < 1:
+            raise InputError(f"The tolerance of {name} must be above 0 and below 100%.")
+    sizes = [len(plan.options.profiles) or 1, *map(len, plan.grid.values()), plan.samples]
+    if not 0 < math.prod(sizes) <= MOST_CASES:
+        raise InputError(
+            f"This sweep has {math.prod(sizes)} cases.\nGive it from 1 to {MOST_CASES}."
+        )
+
+
+def _check_window(plan: Plan, end_s: float) -> None:
+    if math.isinf(end_s):
+        raise InputError("A sweep's runs must end.\nGive a finite --duration.")
+    if not (plan.start_s or 0) <= min(end_s, end_s if plan.stop_s is None else plan.stop_s):
+        raise InputError(f"--from and --to leave nothing of a run.\nIt lasts {end_s:g} s.")
+
+
+def _recorded(plan: Plan, rig: Rig) -> tuple[str, ...]:
+    known = [*rig.columns.slices, *rig.engine.signals, *rig.columns.channels]
+    wanted = (*plan.signals, *([plan.reference] if isinstance(plan.reference, str) else ()))
+    for name in wanted:
+        if name not in known:
+            remedy = suggest(name, dict.fromkeys(known), "Signals")
+            raise InputError(f'There is no signal "{name}".\n{remedy}')
+    return wanted
+
+
+def _drawn(shares: dict[str, float], sets: dict[str, Any], rig: Rig, seed: int) -> dict[str, Any]:
+    """A sample strays alike at each point of the grid, so that the points can be compared."""
+    drawn = {}
+    for name, share in shares.items():
+        nominal = sets[name] if name in sets else rig.params.get(name)
+        if nominal is None or isinstance(nominal, bool | str) or not np.any(nominal):
+            raise InputError(
+                f"{name} is {nominal}, which a tolerance cannot vary.\nGive it a value with --set."
+            )
+        factor = 1 + random.Random(f"{seed} {name}").uniform(-share, share)
+        drawn[name] = np.multiply(nominal, factor).tolist()
+    return drawn
+
+
+def run_case(plan: Plan, case: RunOptions) -> Result:
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as spare, redirect_stdout(sys.stderr):
+        folder = case.bundle or Path(spare, "run")
+        rig = Rig(load_model(case.model), read_setup(case))
+        checks = _record(rig, case, folder)
+        return Result(
+            rig.setup.profiles[0].name if case.profiles else None,
+            case.seed,
+            {name: case.sets[name] for name in (*plan.grid, *plan.tolerances)},
+            {}
+            if rig.fault or rig.k * rig.engine.tick < (plan.start_s or 0)
+            else _metrics(plan, rig, folder),
+            checks,
+            rig.fault,
+            case.bundle,
+        )
+
+
+def _record(rig: Rig, case: RunOptions, folder: Path) -> tuple[CheckResult, ...]:
+    rig.open()
+    siblings = [str(path) for path in rig.model.siblings]
+    manifest: dict[str, Any] = description.manifest(rig) | {"scheduling": {}}
+    manifest, files = provenance.complete(manifest, case, rig.setup, siblings)
+    checks, last = Checks(rig.setup.scenario, manifest), last_tick(rig)
+    try:
+        writer = BundleWriter(folder, manifest, files)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write the bundle: {error.strerror}.") from None
+    began, ticks, rows = time.monotonic(), 0, []
+    going = True
+    while going:
+        rows.append(rig.tick(0.0))
+        going = rig.k <= last and not (rig.finished or rig.engine.stopped)
+        if len(rows) == _ROWS_AT_ONCE or not going:
+            chunk = np.array(rows, "<f8")
+            checks.feed(chunk)
+            writer.append_rows(chunk.tobytes())
+            ticks += len(rows)
+            rows.clear()
+    rig.close()
+    rig.release()
+    rig.k -= 1
+    results = checks.results(rig.k, rows_lost=False)
+    for result in results:
+        rig.emit("check", result.message, passed=result.passed)
+    state = STATES[rig.guard.state]
+    counts = {"ticks": ticks, "overruns": 0, "missed_ticks": 0, "dropped_rows": 0}
+    ending: dict[str, Any] = {"state": state, "fault": rig.fault, "complete": True} | counts
+    rig.emit("end", f"Ended {state}", wall_time_s=time.monotonic() - began, **ending)
+    for event in rig.events:
+        writer.append_event(event)
+    writer.close()
+    return results
+
+
+def _metrics(plan: Plan, rig: Rig, folder: Path) -> dict[str, dict[str, float | None]]:
+    bundle = open_bundle(folder)
+    checked = [check.signal for check in rig.setup.scenario.checks] if rig.setup.scenario else []
+    names = plan.signals or [sensor.name for sensor in rig.engine.sensors] or checked
+    metrics = {}
+    for label in dict.fromkeys(label for name in names for label in find_columns(bundle, name)):
+        aim = usual_reference(bundle, label) if plan.reference is None else plan.reference
+        found = step_metrics(bundle, label, aim, start_s=plan.start_s, stop_s=plan.stop_s)
+        metrics[label] = asdict(found)
+    return metrics

@@ -1,0 +1,164 @@
+"""Handing a sweep's cases to an executor. This side does without bdsim."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hil.errors import InputError
+from hil.runner.options import CheckResult, RunOptions
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What varies, and what is measured."""
+
+    options: RunOptions
+    grid: dict[str, list[Any]]
+    tolerances: dict[str, float]
+    samples: int
+    signals: tuple[str, ...]
+    reference: str | float | None
+    start_s: float | None
+    stop_s: float | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """One case of a sweep."""
+
+    profile: str | None
+    seed: int
+    values: dict[str, Any]
+    """The parameters that the sweep varies."""
+    metrics: dict[str, dict[str, float | None]]
+    """For each signal: rise_time_s, overshoot_percent, settling_time_s, rms_error and so on."""
+    checks: tuple[CheckResult, ...]
+    fault: str | None
+    bundle: Path | None
+
+    @property
+    def passed(self) -> bool:
+        return self.fault is None and all(check.passed for check in self.checks)
+
+
+def sweep(
+    model: str | Path,
+    *,
+    profiles: Sequence[str | Path] = (),
+    scenario: str | Path | None = None,
+    duration: float | None = None,
+    sets: Mapping[str, Any] | None = None,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    tolerances: Mapping[str, float] | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    signals: Sequence[str] = (),
+    reference: str | float | None = None,
+    start_s: float | None = None,
+    stop_s: float | None = None,
+    keep: str | Path | None = None,
+    executor: Executor | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Result]:
+    """Run each profile at each point of `grid`, `samples` times. The order is always the same.
+
+    A tolerance of 0.1 draws a parameter evenly from within 10% of its value. Every case is
+    checked before the first one runs.
+    """
+    options = RunOptions(
+        Path(model).absolute(),
+        tuple(Path(p).absolute() if Path(p).is_file() else p for p in profiles),
+        duration=duration,
+        fast=True,
+        bundle=Path(keep).absolute() if keep else None,
+        sets=dict(sets or {}),
+        scenario=Path(scenario).absolute() if scenario else None,
+        seed=seed,
+        serve=False,
+    )
+    plan = Plan(
+        options,
+        {name: list(values) for name, values in (grid or {}).items()},
+        dict(tolerances or {}),
+        (20 if tolerances else 1) if samples is None else samples,
+        tuple(signals),
+        reference,
+        start_s,
+        stop_s,
+    )
+    with ExitStack() as stack:
+        executor = executor or stack.enter_context(local_processes())
+        try:
+            cases = executor.submit(_in_worker, "list_cases", plan).result()
+            futures = [executor.submit(_in_worker, "run_case", plan, case) for case in cases]
+            stack.callback(lambda: [future.cancel() for future in futures])
+            results = []
+            for future in futures:
+                results.append(future.result())
+                progress(len(results), len(futures))
+        except BrokenExecutor:
+            raise InputError(
+                f"{model}: a worker's process died.\n"
+                "Try the model with `hil run --fast`, or use fewer --jobs if memory is short."
+            ) from None
+    return results
+
+
+def _in_worker(job: str, *arguments: Any) -> Any:
+    # By name, so that only workers import bdsim.
+    return getattr(importlib.import_module("hil.runner.sweep.case"), job)(*arguments)
+
+
+@contextmanager
+def local_processes(jobs: int | None = None) -> Iterator[Executor]:
+    # A fork would copy the locks of NumPy's threads in whatever state they were.
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(jobs or os.cpu_count(), context, initializer=_end_on_interrupt)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _end_on_interrupt() -> None:
+    """Ctrl-C reaches the workers too, and each would print a traceback."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@contextmanager
+def dask_cluster(address: str, jobs: int | None = None) -> Iterator[Executor]:
+    """The scheduler at `address`; or for "local", a new cluster on loopback."""
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError:
+        raise InputError('--dask needs Dask.\nInstall it with: pip install ".[dask]"') from None
+    with ExitStack() as stack:
+        scheduler: Any = address
+        if address == "local":
+            scheduler = LocalCluster(
+                n_workers=jobs or os.cpu_count(),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                worker_dashboard_address=None,
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(scheduler)
+        try:
+            client = stack.enter_context(Client(scheduler, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"--dask: cannot reach a scheduler at {address}: {error}.\n"
+                'Give its address, as in tcp://HOST:8786, or "local".'
+            ) from None
+        yield client.get_executor(pure=False)
