@@ -105,19 +105,18 @@ class Port:
 
     def read(self) -> bytes:
         """All that has arrived."""
-        data = b""
         if self._file is None:
             raise self._lost()
-        for _ in range(_MOST_CHUNKS):
-            try:
-                chunk = self._file.read(_CHUNK)
-            except OSError:
-                chunk = b""
-            if chunk is None:
-                break
-            if not chunk:
-                raise self._lost()
-            data += chunk
+        data = b""
+        try:
+            for _ in range(_MOST_CHUNKS):
+                if not self._has_input() or (chunk := self._file.read(_CHUNK)) is None:
+                    break
+                if not chunk:
+                    raise self._lost()
+                data += chunk
+        except OSError:
+            raise self._lost() from None
         return data
 
     def write(self, data: bytes) -> bool:
@@ -130,10 +129,9 @@ class Port:
     def queued(self) -> int:
         """How many bytes have been written and have not left yet."""
         try:
-            count = fcntl.ioctl(self._file, termios.TIOCOUTQ, bytes(4)) if self._file else b""
+            return self._count(termios.TIOCOUTQ)
         except OSError:
             return 0
-        return int.from_bytes(count, sys.byteorder)
 
     def purge(self) -> None:
         """Drop what has been written and has not left yet."""
@@ -155,6 +153,15 @@ class Port:
             self._opener = None
             link.close()
             end_child(process)
+
+    def _count(self, request: int) -> int:
+        count = fcntl.ioctl(self._file, request, bytes(4)) if self._file else b""
+        return int.from_bytes(count, sys.byteorder)
+
+    def _has_input(self) -> bool:
+        # Reading or polling an empty tty waits for the kernel's worker to pass on what is under
+        # way. That worker has no priority, so on a busy machine the wait is milliseconds long.
+        return self._count(termios.FIONREAD) > 0
 
     def _lost(self) -> DeviceLost:
         return DeviceLost(

@@ -12,6 +12,7 @@ from hil.drivers.contract import DeviceFault
 from hil.drivers.emulation.bench import Bench
 from hil.drivers.registry import driver_class, load_profile
 from hil.drivers.serial import lines, motor
+from hil.drivers.serial.port import Port
 
 MOTOR = {
     "driver": "serial.motor",
@@ -52,6 +53,8 @@ class Clocked:
             mock.patch.object(motor, "time", clock),
             mock.patch.object(motor, "select", waiter),
             mock.patch.object(lines, "time", clock),
+            # The fake clock outruns the kernel's pty, so here a read does wait for it.
+            mock.patch.object(Port, "_has_input", lambda _: True),
         ):
             try:
                 yield self

@@ -6,7 +6,7 @@ import signal
 import pytest
 from serial.tools.list_ports_common import ListPortInfo
 
-from hil.drivers.contract import DeviceFault
+from hil.drivers.contract import DeviceFault, DeviceLost
 from hil.drivers.serial import board, opener
 from hil.drivers.serial.cable import Cable
 from hil.drivers.serial.port import Port, PortConfig
@@ -107,6 +107,16 @@ def test_opener_ends_with_its_parent_and_is_replaced_if_it_dies(port):
     assert port.read() == b""
 
 
+def test_unplugged_port_is_told_from_a_quiet_one(port, cable):
+    finish(port.open())
+    assert port.read() == b""
+    cable.unplug()
+    assert not port.write(b"x")
+    port.purge()
+    with pytest.raises(DeviceLost, match=f"{cable.link} has gone"):
+        port.read()
+
+
 def test_emulated_cable_paces_bytes_at_the_baud_rate(port, cable):
     finish(port.open())
     port.write(bytes(960))
@@ -116,7 +126,7 @@ def test_emulated_cable_paces_bytes_at_the_baud_rate(port, cable):
     assert cable.deliver(1.09) is not None
     assert port.read() == b""
     cable.deliver(1.11)
-    assert len(port.read()) == 96
+    assert len(wait_for(port.read)) == 96
 
 
 def test_firmware_is_built_once_and_needs_a_compiler_only_then(tmp_path, monkeypatch):
