@@ -156,9 +156,10 @@ def test_slow_loop_gets_a_sample_younger_than_its_tick(emulated):
 def test_full_port_holds_no_write_and_is_a_fault(rig):
     rig.spin()
     rig.inject("full")
-    while rig.driver._port.write(bytes(16)):
-        pass
     for _ in range(200):
+        # The kernel frees a little room when it gets round to it, so fill up each time.
+        while rig.driver._port.write(bytes(16)):
+            pass
         rig.driver.write(rig.now, 6.0)
     with pytest.raises(DeviceLost, match="is full"):
         rig.driver.read(rig.now)
