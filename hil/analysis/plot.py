@@ -38,6 +38,8 @@ def choose_panels(bundle: Bundle, names: Sequence[str]) -> tuple[list[dict[str, 
     for name in wanted:
         host = bundle.signals.get(beside.get(name, name))
         key = (host.unit, "") if host and host.unit else ("", host.name if host else name)
+        if name.startswith("residual."):
+            key = ("", name)
         for label, column in rows.find_columns(bundle, name).items():
             full = len(groups[key]) >= _MOST_LINES if key in groups else len(groups) >= _MOST_PANELS
             if full and not names:

@@ -106,3 +106,19 @@ def test_bundle_needs_no_columns_and_its_coasting_is_left_out(tmp_path, cli):
         found = cli("identify", run, "--json", *options).json
         assert (found["output"]["name"], found["samples"]) == (output, armed.sum())
         assert found["gain"] == pytest.approx(20, rel=1e-3)
+
+
+def test_samples_that_came_late_are_put_back_at_their_time(tmp_path, cli):
+    rows = np.arange(len(T))
+    # The link stalls for 15 rows in every 50, and the rows then repeat the last sample.
+    newest = np.where(rows % 50 > 35, rows // 50 * 50 + 35, rows)
+    run = make_bundle(
+        tmp_path / "b",
+        {"u": U, "y": SPEED[newest]},
+        tick_s=0.005,
+        raw={"motor.velocity:age_ms": (rows - newest) * 5.0},
+        profiles=[{"name": "bench", "file": "bench.yaml"}],
+    )
+    assert cli("identify", run, *COLUMNS, "--json").json["fit_percent"] < 98
+    (run / "bench.yaml").write_text("devices: {motor: {}}\nsensors: {y: {channel: motor.velocity}}")
+    assert cli("identify", run, *COLUMNS, "--json").json["fit_percent"] > 99.5

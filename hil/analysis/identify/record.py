@@ -192,11 +192,18 @@ def _from_bundle(bundle: Bundle, choices: Choices) -> Record:
             f"Fitted from {start:g} to {stop:g} s: one armed stretch on one profile, of at most "
             f"{_MOST_BUNDLE_ROWS:,} ticks. Choose another with --from and --to."
         )
-    profile = _profile(bundle, [event.get("profile") for event in swaps if event["t"] <= start])
+    swapped_to = [event.get("profile") for event in swaps if event["t"] <= start]
+    profile = _profile(bundle, swapped_to)
     names = _signal_names(bundle, profile, choices)
     columns = [rows.find_column(bundle, name) for name in names]
-    samples = np.vstack([np.c_[t, chunk[:, columns]] for t, chunk in timeline.between(start, stop)])
-    t, *values = samples[np.isfinite(samples).all(axis=1)].T
+    aged = [_age_column(bundle, profile, name, swapped_to) for name in names[1:]]
+    wanted = columns + [column for column in aged if column is not None]
+    samples = np.vstack([np.c_[t, chunk[:, wanted]] for t, chunk in timeline.between(start, stop)])
+    t, *read = samples[np.isfinite(samples[:, : len(names) + 1]).all(axis=1)].T
+    values, ages_ms = read[: len(names)], iter(read[len(names) :])
+    for i, column in enumerate(aged, 1):
+        if column is not None:
+            values[i] = _evenly_aged(t, values[i], next(ages_ms) * 1e-3)
     drive, output, *current = (
         Column(name, rows.unit_at(bundle, column), own)
         for name, column, own in zip(names, columns, values, strict=True)
@@ -205,6 +212,27 @@ def _from_bundle(bundle: Bundle, choices: Choices) -> Record:
     return Record(
         bundle.path, t, drive, output, next(iter(current), None), position, notes, profile
     )
+
+
+def _age_column(
+    bundle: Bundle, profile: dict[str, Any], sensor: str, swapped_to: list[str | None]
+) -> int | None:
+    raw = list(bundle.manifest.get("raw") or ())
+    name = f"{binding(profile, sensor).get('channel')}:age_ms"
+    spellings = [*(f"{newest}/{name}" for newest in swapped_to[-1:]), name]
+    return next((raw.index(s) - len(raw) for s in spellings if s in raw), None)
+
+
+def _evenly_aged(t: Floats, values: Floats, ages: Floats) -> Floats:
+    """What the rows would hold if each sample had come as promptly as the typical one did.
+
+    The typical age stays in, as part of the delay that a controller meets.
+    """
+    if not (np.isfinite(ages).all() and ages.any()):
+        return values
+    taken = np.maximum.accumulate(t - ages)
+    fresh = np.r_[True, np.diff(values) != 0] | (ages <= np.median(ages))
+    return np.asarray(np.interp(t - np.median(ages), taken[fresh], values[fresh]))
 
 
 def _profile(bundle: Bundle, swapped_to: list[str | None]) -> dict[str, Any]:
