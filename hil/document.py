@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hil.errors import InputError, suggest
 
@@ -50,6 +50,19 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_truth_for_a_number(cls, data: Any) -> Any:
+        for key, value in data.items() if isinstance(data, dict) else ():
+            hint = str(cls.model_fields[key].annotation) if key in cls.model_fields else "bool"
+            if (
+                isinstance(value, bool)
+                and "bool" not in hint
+                and re.search(r"\b(float|int)\b", hint)
+            ):
+                raise ValueError(f"{key} must be a number, not {str(value).lower()}.")
+        return data
 
 
 def scalar(text: str) -> Any:

@@ -97,7 +97,9 @@ class Terminal:
         devices = _devices(session)
         if any(device["unprotected"] for device in devices):
             parts.append("UNPROTECTED")
-        parts += [_nature(devices), *filter(None, [status["busy"], status["paused"] and "paused"])]
+        parts.append(_nature(devices))
+        if doing := "paused" if status["paused"] else status["busy"]:
+            parts.append(doing)
         parts.append(f"late {session.overruns} missed {session.missed}")
         return "  ".join([*parts, *self._values()])
 

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from support.command import cli  # noqa: F401
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["MPLBACKEND"] = "Agg"
 # So that `hil console` in one test does not find the run of another, or the developer's own.
 _runtime = tempfile.TemporaryDirectory(prefix="hil-")

@@ -248,6 +248,12 @@ class Profile:
     def with_settings(self, **changes: Any) -> Profile:
         return replace(self, settings=self.settings.model_copy(update=changes))
 
+    def files(self) -> dict[str, str]:
+        """The profile and its twin, by file name, as they would stand alone in a folder."""
+        twin_file = f"{self.name}.twin.yaml" if self.twin else None
+        own = {f"{self.name}.yaml": self.to_yaml(twin_file)}
+        return own | ({twin_file: self.twin.to_yaml()} if self.twin and twin_file else {})
+
     def to_yaml(self, twin_file: str | None = None) -> str:
         """The profile with presets written out, and its twin found at `twin_file`."""
         data = {"version": VERSION} | self.settings.model_dump(mode="json", exclude_unset=True)

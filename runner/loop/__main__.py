@@ -40,18 +40,21 @@ def _start(
     core = realtime.loop_core(timing.cpu) if rig.setup.paced else None
     last = last_tick(rig)
     with realtime.off_core(core):
-        rig.open()
-    manifest = description.manifest(rig)
-    manifest["scheduling"] = granted = (
-        realtime.request(core, timing.priority) if rig.setup.paced else {}
-    )
+        rig.prepare()
+    granted = realtime.request(core, timing.priority) if rig.setup.paced else {}
+    rig.open()
+    manifest = description.manifest(rig) | {"scheduling": granted}
     status = description.status(rig, with_registry=True)
     supervisor.send((manifest, status, last, [str(path) for path in rig.model.siblings]))
+    while not supervisor.poll(0.01):
+        rig.catch_up()
     bundle = supervisor.recv()
     spin_s = None if timing.spin_us is None else timing.spin_us * 1e-6
     uplink = Uplink(socket.socket(fileno=os.dup(supervisor.fileno())))
     pacer = Pacer(spin_s, must_rest=granted.get("policy") == "fifo")
-    return Loop(rig, pacer, uplink, counters), uplink, bundle
+    loop = Loop(rig, pacer, uplink, counters)
+    rig.catch_up()
+    return loop, uplink, bundle
 
 
 def _run(loop: Loop, rig: Rig) -> bool:

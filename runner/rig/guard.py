@@ -31,7 +31,7 @@ class Guard:
         self.driving = False
         """True from the start of `drive` to its end."""
         self._tick_s = tick_s
-        self._clock = clock
+        self.clock = clock
         self._arming: Link | None = None
         self.trips: list[Trip] = []
         self.attach(wiring)
@@ -63,22 +63,13 @@ class Guard:
 
     def read(self, now: float) -> None:
         for link in self.wiring.real_links:
-            if link.is_open:
-                self.read_link(link, now)
+            if link.is_open and (trouble := read_link(link, now)):
+                self.device_fault(link, trouble)
         self.update_ages(now)
 
     def update_ages(self, now: float) -> None:
         for link in self.wiring.real_links:
             link.ages_ms[:] = [(now - stamp) * 1e3 for stamp in link.driver.stamps]
-
-    def read_link(self, link: Link, now: float) -> None:
-        try:
-            link.driver.read(now)
-            link.trouble = None
-        except Exception as error:
-            link.trouble = as_fault(error)
-            if link in self.wiring.real_links:
-                self.device_fault(link, link.trouble)
 
     def condition(self) -> None:
         for link in self._conditioned:
@@ -125,34 +116,34 @@ class Guard:
 
     # Limiting and writing.
 
-    def drive(self, *demands: float) -> list[float]:
+    def drive(self, *demands: float) -> tuple[float, ...]:
         """Limit and write what the model asks for. Gives what was applied."""
         outlets = self._outlets
         if self.state == ARMED:
-            applied = []
+            applied: tuple[float, ...] = ()
             for outlet in outlets:
                 value = demands[len(applied)]
                 if not outlet.low <= value <= outlet.high:
                     # NaN passes min() and max(), so check before limiting.
                     if not isfinite(value):
-                        self._late_fault(_not_finite(outlet.name, value))
+                        self.fault_in_write(_not_finite(outlet.name, value))
                         break
                     value = outlet.high if value > outlet.high else outlet.low
                 if outlet.shaped:
                     value = outlet.shape(value, self.ticks)
                 outlet.applied = value
                 outlet.out[outlet.slot] = value * outlet.scale + outlet.offset
-                applied.append(value)
+                applied += (value,)
             else:
                 if not self._real:
-                    self.written_at = now = self._clock()
+                    self.written_at = now = self.clock()
                     for write, out in self._writers:
                         write(now, *out)
                     return applied
                 self.driving = True
                 self._write_enabled()
                 self.driving = False
-        return [outlet.applied for outlet in outlets]
+        return tuple([outlet.applied for outlet in outlets])
 
     def rest(self, now: float) -> None:
         """In place of `drive` while not armed: feed what holds or waits, and poll the rest."""
@@ -168,7 +159,7 @@ class Guard:
         for link in self.wiring.driven:
             if not link.enabled:
                 continue
-            now = self._clock()
+            now = self.clock()
             if link.real and self.estop_pressed():
                 self.fault(ESTOP)
             elif link.timeout_s is not None and now - link.written_at > link.timeout_s:
@@ -180,7 +171,7 @@ class Guard:
                     link.written_at = now
                 except Exception as error:
                     self.device_fault(link, as_fault(error))
-        self.written_at = self._clock()
+        self.written_at = self.clock()
 
     # The state machine.
 
@@ -199,7 +190,7 @@ class Guard:
                     self.device_fault(link, as_fault(error))
                     return
                 self._put_neutral(link, keep_speed=True)
-                link.enabled, link.written_at = True, self._clock()
+                link.enabled, link.written_at = True, self.clock()
             self._refuse_arming()
         finally:
             self._arming = None
@@ -276,7 +267,7 @@ class Guard:
             vars(trip).update({k: v for k, v in vars(counted).items() if isinstance(v, float)})
         self.trips = fresh
 
-    def _late_fault(self, report: Report) -> None:
+    def fault_in_write(self, report: Report) -> None:
         self.driving = True
         self.fault(report)
         self.driving = False
@@ -307,6 +298,15 @@ class Guard:
             if report := trip(0.0):
                 self.fault(report)
         return self.state == FAULTED
+
+
+def read_link(link: Link, now: float) -> DeviceFault | None:
+    try:
+        link.driver.read(now)
+        link.trouble = None
+    except Exception as error:
+        link.trouble = as_fault(error)
+    return link.trouble
 
 
 def as_fault(error: Exception) -> DeviceFault:

@@ -39,6 +39,10 @@ class Inbox:
             return 0
         return self._planned[0][0] if self._planned else math.inf
 
+    def clear(self) -> None:
+        for orders in (self._planned, self.queue, self.waiting):
+            orders.clear()
+
     def release_planned(self, k: int) -> None:
         while self._planned and self._planned[0][0] <= k:
             self.queue.append(Order(self._planned.popleft()[1], "scenario"))

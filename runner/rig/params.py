@@ -98,9 +98,9 @@ class Params:
 
     def check_bounds(self, name: str, value: Any) -> None:
         entry = self.entries[name]
-        if (entry.min is None and entry.max is None) or isinstance(value, str):
+        if (entry.min is None and entry.max is None) or value is None or isinstance(value, str):
             return
-        low, high = (value, value) if np.isscalar(value) else (np.min(value), np.max(value))
+        low, high = float(np.min(value)), float(np.max(value))
         if entry.min is not None and low < entry.min:
             raise InputError(f"{name} must be at least {entry.min:g}, not {value}.")
         if entry.max is not None and high > entry.max:

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 from hil.errors import InputError, suggest
-from hil.runner.rig.guard import ARMED, DISARMED, FAULTED, as_fault
+from hil.runner.rig.guard import ARMED, DISARMED, FAULTED, as_fault, read_link
 from hil.runner.rig.wiring import Link, Wiring
 
 if TYPE_CHECKING:
@@ -130,10 +130,8 @@ def swap(rig: Rig, name: str) -> Procedure:
 
 def _keep_reading(rig: Rig, links: list[Link]) -> None:
     for link in links:
-        if link.real and link.is_open:
-            rig.guard.read_link(link, rig.now)
-            if link.trouble:
-                raise InputError(f"{link.name}: {link.trouble}")
+        if link.real and link.is_open and (trouble := read_link(link, rig.now)):
+            raise InputError(f"{link.name}: {trouble}")
 
 
 def _check_apart(old: Wiring, new: Wiring) -> None:

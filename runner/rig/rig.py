@@ -11,11 +11,11 @@ from typing import Any
 from hil.bundle import STATES
 from hil.commands import Command, Switch
 from hil.drivers.contract import Driver
-from hil.drivers.standalone import finish, make_driver
+from hil.drivers.standalone import POLL_S, finish, make_driver
 from hil.errors import InputError, ModelError
 from hil.model import Model
 from hil.profile import Profile
-from hil.runner.rig import assembly, preflight, procedures, snapshot
+from hil.runner.rig import assembly, preflight, procedures
 from hil.runner.rig.columns import Columns
 from hil.runner.rig.desk import Desk
 from hil.runner.rig.guard import ARMED, ESTOP, Guard, as_fault
@@ -23,10 +23,13 @@ from hil.runner.rig.history import History
 from hil.runner.rig.inbox import Order
 from hil.runner.rig.params import Params
 from hil.runner.rig.setup import Setup
+from hil.runner.rig.snapshot import Snapshot, put_back, take
 from hil.runner.rig.tampering import Tampering
 from hil.runner.rig.trips import Report, make_trips
 from hil.runner.rig.twin import Twin
 from hil.runner.rig.wiring import Link, MakeDriver, Wiring
+
+_CATCH_UP_POLLS = 500
 
 
 class Rig:
@@ -83,11 +86,12 @@ class Rig:
         self.guard = Guard(first, engine.tick, clock)
         self.guard.on_fault = self._on_fault
         self.tampering = Tampering(engine, self.guard, setup.inputs, setup.seed)
-        self.history: History[snapshot.Snapshot] = History(setup.history_s, engine.tick)
+        self.history: History[Snapshot] = History(setup.history_s, engine.tick)
         self.desk = Desk(self)
         self._chores_at: float = 0
         self._keep_at: float = math.inf
         self._shown_state = -1
+        self._prepared = False
         engine.connect(self.guard.drive)
 
         self.take_wiring(first, self.params.starting)
@@ -100,6 +104,8 @@ class Rig:
             names = ", ".join(dict.fromkeys(ignored))
             self.warn(f"{first.name} names parameters that {model.name} does not have: {names}.")
         if not first.real:
+            for outlet in first.outlets:
+                outlet.ramp_done = 0
             self.guard.resume()
             self.started_at = 0
         elif setup.arm:
@@ -155,13 +161,19 @@ class Rig:
 
     # Opening and closing. These may block.
 
-    def open(self) -> None:
-        """Prepare every profile's drivers, and open the first profile's devices."""
+    def prepare(self) -> None:
+        """Import and start what every profile's drivers need. No device is touched."""
+        self._prepared = True
         for link in self.links():
             try:
                 link.driver.prepare()
             except Exception as error:
                 raise InputError(f"{link.name}: {as_fault(error)}") from None
+
+    def open(self) -> None:
+        """Open the first profile's devices."""
+        if not self._prepared:
+            self.prepare()
         wiring = self.guard.wiring
         for link in wiring.links.values():
             try:
@@ -169,8 +181,22 @@ class Rig:
             except InputError as error:
                 problem = str(error).removeprefix(f"{link.name}: ")
                 raise wiring.profile.document.error(("devices", link.name), problem) from None
+        self.catch_up()
         if self.twin:
             self.twin.restart()
+        if self._keep_at < math.inf:
+            self._keep()
+
+    def catch_up(self) -> None:
+        """Read away what has piled up before the first tick, which would else look stale."""
+        guard = self.guard
+        for _ in range(_CATCH_UP_POLLS if guard.wiring.real else 0):
+            now = guard.clock()
+            guard.read(now)
+            if guard.report or not guard.stale():
+                return
+            guard.rest(now)
+            time.sleep(POLL_S)
 
     def make_safe(self) -> None:
         """For the end of the run, however it comes. The state is left as it was."""
@@ -272,12 +298,12 @@ class Rig:
 
     # Going back in time, with nothing real bound.
 
-    def snapshot(self) -> snapshot.Snapshot:
+    def snapshot(self) -> Snapshot:
         """All state, between two ticks."""
-        return snapshot.take(self)
+        return take(self)
 
-    def restore(self, taken: snapshot.Snapshot) -> None:
-        snapshot.put_back(self, taken)
+    def restore(self, taken: Snapshot) -> None:
+        put_back(self, taken)
         self.history.forget_after(self.k)
         self.touch({name: self.params.get(name) for name in self.params.entries})
         self._chores_at = 0
@@ -353,7 +379,7 @@ class Rig:
 
     def _keep(self) -> None:
         self.history.keep(self.k, self.snapshot())
-        self._keep_at = self.k + self.history.spacing
+        self._keep_at = self.k - self.k % self.history.spacing + self.history.spacing
 
     def _make_driver(self, profile: Profile, name: str, tick_s: float) -> Driver[Any]:
         return make_driver(profile, name, tick_s, self._shared, self.setup.seed)

@@ -196,7 +196,7 @@ class Wiring:
 
     def channel_units(self) -> dict[str, str]:
         """The channels that are signals: those read, those driven, and a simulated load."""
-        units = {}
+        units: dict[str, str] = {}
         for name, link in self.links.items():
             config = link.driver.config
             units |= {f"{name}.{channel}": unit for channel, unit in config.reads().items()}

@@ -37,11 +37,8 @@ def complete(
         if (path := (home / sibling).resolve()).is_relative_to(home):
             files[f"model/{path.relative_to(home)}"] = path.read_bytes()
     for profile, entry in zip(setup.profiles, manifest["profiles"], strict=True):
-        twin_file = f"{profile.name}.twin.yaml" if profile.twin else None
         entry["file"] = f"profiles/{profile.name}.yaml"
-        files[entry["file"]] = profile.to_yaml(twin_file).encode()
-        if profile.twin:
-            files[f"profiles/{twin_file}"] = profile.twin.to_yaml().encode()
+        files |= {f"profiles/{name}": text.encode() for name, text in profile.files().items()}
     if options.scenario:
         files["scenario.yaml"] = options.scenario.read_bytes()
     if setup.inputs:

@@ -59,13 +59,12 @@ class Run:
 
     @property
     def loop_pid(self):
-        pid = self.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return next(
-            int(child)
-            for child in children
-            if b"hil.runner.loop" in Path(f"/proc/{child}/cmdline").read_bytes()
-        )
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                parent = int((folder / "stat").read_text().rpartition(")")[2].split()[1])
+                if parent == self.process.pid and "runner.loop" in (folder / "cmdline").read_text():
+                    return int(folder.name)
+        raise AssertionError("the run has no loop")
 
     def finish(self):
         """Wait for the end, and give the exit code."""

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PANEL = "Start"
+
+
+def command(
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to record. Default: under runs/.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="HOST:PORT. Default: loopback.")
+    ] = None,
+) -> None:
+    """Take a ten-second tour, then the controls. It needs no hardware, and touches none."""
+    from hil.runner.demo import demo
+    from hil.runner.terminal import conclude
+
+    raise typer.Exit(conclude(demo(bundle, listen)))

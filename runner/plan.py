@@ -1,0 +1,133 @@
+"""What a run would be, with nothing opened."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from hil.model import load_model
+from hil.runner.options import RunOptions
+from hil.runner.reading import read_setup
+from hil.runner.rig import description
+from hil.runner.rig.rig import Rig
+from hil.runner.rig.standin import stand_ins
+from hil.runner.rig.wiring import Wiring
+
+_MOST_TICKS = 2000
+_MOST_S = 0.3
+
+
+def build_rig(options: RunOptions) -> Rig:
+    setup = replace(read_setup(options), history_s=0.0)
+    return Rig(load_model(options.model), setup, lambda: 0.0, stand_ins(setup.seed))
+
+
+def make_plan(rig: Rig) -> dict[str, Any]:
+    manifest = description.manifest(rig)
+    return {
+        "schema_version": 1,
+        "model": rig.model.name,
+        **manifest["plan"],
+        "profiles": [
+            wiring.describe() | {"bindings": _bindings(wiring), "link_loads": wiring.loads}
+            for wiring in rig.wirings.values()
+        ],
+        "recorded": [signal["name"] for signal in manifest["signals"]],
+        "cost": _cost(rig),
+    }
+
+
+def _bindings(wiring: Wiring) -> list[dict[str, Any]]:
+    settings = wiring.profile.settings
+    used = [("sensor", i.name, settings.sensors[i.name]) for i in wiring.inlets if i]
+    used += [("actuator", name, binding) for name, binding in settings.actuators.items()]
+    return [
+        {"name": name, "role": role} | binding.model_dump(exclude_defaults=True)
+        for role, name, binding in used
+    ]
+
+
+def _cost(rig: Rig) -> dict[str, Any]:
+    """Of ticks that are really run, armed, with real devices' input and output left out."""
+    rig.open()
+    rig.desk.inbox.clear()
+    rig.guard.resume()
+    rig.guard.trips, rig.started_at = [], 0
+    rig.tick(0.0)
+    costs: list[float] = []
+    deadline = time.perf_counter() + _MOST_S
+    while len(costs) < _MOST_TICKS and time.perf_counter() < deadline:
+        start = time.perf_counter()
+        rig.tick(0.0)
+        costs.append(time.perf_counter() - start)
+    costs.sort()
+    return {
+        "ticks": len(costs),
+        "mean_us": sum(costs) / len(costs) * 1e6,
+        "p99_us": costs[int(0.99 * len(costs))] * 1e6,
+        "budget_us": rig.engine.tick * 1e6,
+        "fault": rig.fault,
+    }
+
+
+def plan_text(plan: dict[str, Any]) -> str:
+    cost = plan["cost"]
+    sections: dict[str, list[str]] = {
+        "Clocks": [
+            f"{clock['name']}: every {_time(clock['period'])}"
+            + (f" from {_time(clock['offset'])}" if clock["offset"] else "")
+            + f": {_some(clock['blocks'])}"
+            for clock in plan["clocks"]
+        ],
+        "Islands": [
+            f"{_some(island['blocks'])}: {island['states']} states, {island['method']}, "
+            f"step {_time(island['max_step'] or plan['tick'])}"
+            for island in plan["islands"]
+        ],
+        "Slow blocks (called through bdsim)": [
+            f"{block['name']} ({block['type']})" for block in plan["slow_blocks"]
+        ],
+        "Overrides": [
+            f"--{flag.removesuffix('s')} {name} = {value}"
+            for flag, given in plan["overrides"].items()
+            for name, value in given.items()
+        ],
+    }
+    for profile in plan["profiles"]:
+        if profile["devices"]:
+            sections[f"Profile {profile['name']}"] = _profile_lines(profile)
+    sections["Recorded"] = [_some(plan["recorded"])]
+    sections["Cost of a tick, without real devices' input and output"] = [
+        f"mean {cost['mean_us']:.1f} µs, p99 {cost['p99_us']:.1f} µs, over {cost['ticks']} ticks: "
+        f"{cost['mean_us'] / cost['budget_us']:.1%} of the budget of {cost['budget_us']:g} µs",
+        *([f"The trial faulted: {cost['fault']}"] if cost["fault"] else []),
+    ]
+    lines = [f"{plan['model']}: a tick of {_time(plan['tick'])} ({1 / plan['tick']:g} Hz)"]
+    for title, entries in sections.items():
+        lines += ["", title, *(f"  {entry}" for entry in entries or ["none"])]
+    return "\n".join(lines)
+
+
+def _profile_lines(profile: dict[str, Any]) -> list[str]:
+    lines = [
+        f"{device['name']}: {device['driver']}, {'REAL' if device['real'] else 'simulated'}"
+        + (", UNPROTECTED" if device["unprotected"] else "")
+        for device in profile["devices"]
+    ]
+    for binding in profile["bindings"]:
+        rest = dict(binding)
+        name, role, channel = rest.pop("name"), rest.pop("role"), rest.pop("channel")
+        keys = "".join(f", {key} {value}" for key, value in rest.items())
+        lines.append(f"{name} {'<-' if role == 'sensor' else '->'} {channel}{keys}")
+    return lines + [
+        f"bus load on {link}: {load:.0%}" for link, load in profile["link_loads"].items()
+    ]
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1e3:.6g} ms"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

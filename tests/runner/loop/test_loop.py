@@ -1,0 +1,253 @@
+"""The loop's timing and its link to the supervisor, on a clock that the test moves."""
+
+import gc
+import socket
+import time
+
+import numpy as np
+import pytest
+
+import hil
+from hil.bundle import ROW_HEAD
+from hil.commands import parse_command
+from hil.runner import between, realtime
+from hil.runner.loop import uplink
+from hil.runner.loop.loop import Loop
+from hil.runner.loop.pacer import Pacer
+from hil.scenario import load_scenario
+from support.fake_bench import BENCH, SIM, Clock, bench
+
+
+class Harness:
+    """Plays the supervisor, whenever the loop sleeps."""
+
+    def __init__(self, text=SIM, slow_at=(), rate_hz=1000, **setup):
+        def dawdle(t):
+            if round(t * 1000) in slow_at:
+                self.clock.advance(0.0055)
+            return 1.0
+
+        def build(bd):
+            clock = bd.clock(rate_hz, "Hz")
+            block = bd.FUNCTION(dawdle)
+            bd.connect(bd.TIME(), block)
+            bd.connect(block, hil.Actuator(clock, name="voltage"))
+            bd.connect(hil.Sensor(clock, name="speed"), bd.NULL())
+
+        ticker = bench(text, model=build, **setup)
+        self.rig, self.clock, self.device = ticker.rig, ticker.clock, ticker.device
+        self.socket, theirs = socket.socketpair()
+        self.socket.setblocking(False)
+        self.counters = between.Counters()
+        self.uplink = uplink.Uplink(theirs)
+        self.loop = Loop(
+            self.rig, Pacer(0, False, self.clock, self.sleep), self.uplink, self.counters
+        )
+        self.inbox, self.messages, self.agenda = bytearray(), [], {}
+        self.beating = self.reading = True
+        self.start = self.clock()
+
+    def sleep(self, seconds):
+        self.clock.advance(seconds + 1e-9)
+        if self.beating:
+            self.counters.bump(between.SUPERVISOR_BEAT)
+        if self.reading:
+            self.read()
+        for due in [t for t in self.agenda if self.start + t <= self.clock()]:
+            self.agenda.pop(due)()
+
+    def read(self):
+        try:
+            while data := self.socket.recv(1 << 20):
+                self.inbox += data
+        except BlockingIOError:
+            self.messages += between.unframe(self.inbox)
+
+    def command(self, **message):
+        estops = self.counters.values[between.ESTOPS]
+        self.socket.send(between.frame(("command", 0, parse_command(message), "test", estops)))
+        self.counters.bump(between.BELL)
+
+    def estop(self):
+        self.counters.bump(between.ESTOPS)
+        self.counters.bump(between.BELL)
+
+    def run(self):
+        self.loop.run()
+        self.end = self.loop.last_words(True)
+        while self.uplink.backlog and not self.uplink.gone:
+            self.uplink.flush()
+            self.read()
+        if not self.uplink.gone:
+            self.read()
+        self.counters.close()
+        data = b"".join(message for message in self.messages if isinstance(message, bytes))
+        self.rows = np.frombuffer(data).reshape(-1, self.rig.columns.width)
+        return self
+
+    def __getitem__(self, name):
+        return self.rows[:, ROW_HEAD.index(name)]
+
+    def sent(self, kind):
+        return [message[1:] for message in self.messages if message[0] == kind]
+
+
+def test_ten_paced_seconds_take_ten_seconds_however_late_each_sleep_wakes():
+    run = Harness(duration=10.0)
+    run.loop._pacer.sleep = lambda seconds: run.sleep(seconds + 80e-6)
+    end = run.run().end
+    assert (end["ticks"], end["overruns"]) == (10_001, 0)
+    assert end["wall_time_s"] == pytest.approx(10.00008, abs=1e-6)
+    assert run["lateness_us"][1:] == pytest.approx(80, abs=0.01)
+
+
+def test_a_step_of_the_system_clock_changes_nothing(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: pytest.fail("the system clock was read"))
+    pacer = Pacer()
+    assert pacer.clock is time.monotonic
+    assert Harness(duration=0.05).run().end["ticks"] == 51
+
+
+def test_with_only_simulated_devices_a_slow_block_overruns_and_no_tick_is_dropped():
+    run = Harness(slow_at={20}, duration=0.05).run()
+    assert list(run["tick"]) == list(range(51))
+    assert list(np.flatnonzero(run["overrun"])) == [20, 21, 22, 23, 24]
+    assert run["execution_us"][20] == pytest.approx(5500)
+    assert any(
+        "5 overruns" in e["message"] or "1 overruns" in e["message"] for e, _ in run.sent("event")
+    )
+
+
+def test_with_a_real_device_missed_slots_are_skipped_and_counted_with_no_burst():
+    run = Harness(BENCH, slow_at={20, 40}, duration=0.05, arm=True).run()
+    assert sorted(set(range(51)) - set(run["tick"])) == [21, 22, 23, 24, 41, 42, 43, 44]
+    assert (run.end["overruns"], run.end["missed_ticks"], run["missed"].sum()) == (2, 8, 8)
+    assert len(run.device.writes) == 50 - 8
+
+
+def test_a_tick_that_wakes_late_is_an_overrun_too():
+    run = Harness(BENCH, duration=0.05, arm=True)
+    run.agenda[0.0195] = lambda: run.clock.advance(0.0032)
+    late = run.run()["tick"] == 23
+    assert (run["overrun"][late], run["missed"][late]) == (1, 3)
+    assert run["lateness_us"][late] == pytest.approx(3200, abs=1)
+
+
+@pytest.mark.parametrize(("after", "state"), [(5, "faulted"), (6, "armed")])
+def test_trip_faults_after_so_many_late_or_missed_slots_in_a_row(after, state):
+    text = BENCH + f"timing: {{overrun: trip, trip_after: {after}}}"
+    run = Harness(text, slow_at={10, 20, 30}, duration=0.05, arm=True).run()
+    assert run.end["state"] == state
+    assert state == "armed" or (
+        run.end["fault"].startswith("overrun") and len(run.device.writes) == 10
+    )
+
+
+def test_the_estop_flag_stops_the_next_tick_and_voids_the_commands_before_it():
+    run = Harness(BENCH, duration=0.05, arm=True)
+    run.agenda[0.0095] = lambda: (run.command(type="clear"), run.command(type="arm"), run.estop())
+    assert run.run().end["state"] == "faulted" and len(run.device.writes) == 9
+    assert [answer["type"] for _, answer in run.sent("reply")] == ["error", "error"]
+
+
+def test_the_estop_does_not_wait_for_a_slow_tick():
+    run = Harness(
+        BENCH.replace("fake", "fake, timeout_ms: 5000"), rate_hz=1, duration=3.0, arm=True
+    )
+    seen = []
+    run.agenda = {1.3: run.estop, 1.29: lambda: seen.append(run.device.driven)}
+    run.agenda[1.325] = lambda: seen.append(run.device.driven)
+    run.run()
+    assert seen == [True, False]
+
+
+@pytest.mark.parametrize(("text", "last"), [(BENCH, 610), (SIM, 2000)])
+def test_a_silent_supervisor_ends_only_a_run_with_a_real_device(text, last):
+    run = Harness(text, duration=2.0, arm=True)
+    run.agenda[0.1] = lambda: setattr(run, "beating", False)
+    assert run.run()["tick"][-1] == pytest.approx(last, abs=12)
+    assert (run.loop.orphaned or {}).get("cause") == ("supervisor" if text is BENCH else None)
+
+
+def test_a_supervisor_that_falls_behind_costs_rows_and_no_time(monkeypatch):
+    monkeypatch.setattr(uplink, "MOST_BUFFERED_BYTES", 10_000)
+    run = Harness(duration=5.0)
+    run.reading = False
+    run.agenda[4.0] = lambda: setattr(run, "reading", True)
+    end = run.run().end
+    (told,) = [event for event, _ in run.sent("event") if event["kind"] == "dropped"]
+    assert 0 < told["rows"] == end["dropped_rows"] == 5001 - len(run.rows)
+    assert end["overruns"] == 0
+
+
+def test_pause_step_and_rate():
+    run = Harness(duration=0.1)
+    run.agenda = {
+        0.0095: lambda: run.command(type="pause"),
+        0.5: lambda: run.command(type="step"),
+        0.9: lambda: (ticks.append(run.rig.k), run.command(type="set_rate", rate=0.5)),
+        1.0: lambda: run.command(type="resume"),
+    }
+    ticks = []
+    end = run.run().end
+    assert ticks == [12] and (end["ticks"], end["overruns"]) == (101, 0)
+    assert end["wall_time_s"] == pytest.approx(1.0 + 88 * 0.002, abs=0.005)
+
+
+def test_a_scenario_can_resume_the_run_that_it_paused(tmp_path):
+    (tmp_path / "s.yaml").write_text("steps: [{at: 0.01, type: pause}, {at: 0.5, type: resume}]")
+    end = Harness(scenario=load_scenario(tmp_path / "s.yaml"), duration=0.1).run().end
+    assert end["ticks"] == 101 and end["wall_time_s"] == pytest.approx(0.59, abs=0.01)
+
+
+class Sleeper(Clock):
+    def __init__(self, oversleep_s):
+        super().__init__()
+        self.oversleep_s, self.slept_s = oversleep_s, 0.0
+
+    def __call__(self):
+        return self.advance(2e-6)
+
+    def sleep(self, seconds):
+        self.slept_s += seconds
+        self.advance(seconds + self.oversleep_s)
+
+
+@pytest.mark.parametrize("oversleep_s", [30e-6, 220e-6])
+def test_the_spin_calibrates_itself_to_how_late_a_sleep_wakes(oversleep_s):
+    clock = Sleeper(oversleep_s)
+    pacer = Pacer(None, False, clock, clock.sleep)
+    pacer.rebase(0, clock(), 1e-3)
+    late = [pacer.wait(pacer.deadline(k)) - pacer.deadline(k) for k in range(6000)]
+    assert oversleep_s < pacer.spin_s < oversleep_s + 20e-6
+    assert min(late) >= 0 and max(late[100:]) < 5e-6
+
+
+def test_under_real_time_priority_the_loop_sleeps_a_fifth_of_each_period():
+    clock = Sleeper(0.0)
+    pacer = Pacer(200e-6, True, clock, clock.sleep)
+    pacer.rebase(0, clock(), 100e-6)
+    for k in range(1, 101):
+        pacer.wait(pacer.deadline(k))
+    assert clock.slept_s == pytest.approx(100 * 20e-6)
+
+
+def test_ticks_make_no_garbage_and_a_blocks_cycles_are_collected_while_young():
+    quiet, collections = Harness(BENCH, duration=2.0, arm=True), []
+    gc.collect()
+    realtime.freeze_garbage()
+    gc.callbacks.append(lambda phase, info: collections.append(info["generation"]))
+    try:
+        quiet.reading = False
+        quiet.loop.run()
+        assert collections == [] and gc.collect() == 0
+        collections.clear()
+        for _ in range(5000):
+            cycle = []
+            cycle.append(cycle)
+            realtime.collect_young_garbage()
+        assert set(collections) == {0} and gc.collect() < 800
+    finally:
+        gc.callbacks.pop()
+        gc.unfreeze()
+        gc.enable()

@@ -1,0 +1,131 @@
+"""Breaking a run that drives an emulated motor, and watching from the emulator's side."""
+
+import json
+import os
+import signal
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from hil.drivers.emulation.process import Emulation
+from support.running import running
+from support.waiting import wait_for
+
+MISCHIEF = {"hangs": 1, "raises": 2, "gives NaN": 3, "gives infinity": 4}
+MODEL = """
+import math
+import hil
+
+def misbehave(how, demand):
+    while how == 1:
+        pass
+    if how == 2:
+        raise RuntimeError("on purpose")
+    return {{3: math.nan, 4: math.inf}}.get(how, demand)
+
+def build(bd):
+    clock = bd.clock({rate_hz}, "Hz")
+    block = bd.FUNCTION(misbehave, nin=2, name="block")
+    bd.connect(bd.CONSTANT(0.0, name="how"), block[0])
+    bd.connect(bd.CONSTANT({demand}, name="demand"), block[1])
+    bd.connect(block, hil.Actuator(clock, name="drive"))
+    bd.connect(hil.Sensor(clock, name="speed"), bd.NULL())
+"""
+# The signal, who gets it, and the cause that the bundle must then name.
+SIGNALS = {
+    "SIGKILL loop": (signal.SIGKILL, ["loop"], {"loop_died"}),
+    "SIGSTOP loop": (signal.SIGSTOP, ["loop"], {"loop_hung"}),
+    "SIGKILL supervisor": (signal.SIGKILL, ["supervisor"], {"supervisor"}),
+    "SIGSTOP supervisor": (signal.SIGSTOP, ["supervisor"], {"supervisor"}),
+    "SIGKILL both": (signal.SIGKILL, ["loop", "supervisor"], None),
+    "SIGSTOP both": (signal.SIGSTOP, ["loop", "supervisor"], None),
+}
+
+
+def write_model(folder, profile, rate_hz=100):
+    path = folder / "model.py"
+    demand = 0.6 * profile.settings.actuators["drive"].max
+    path.write_text(MODEL.format(rate_hz=rate_hz, demand=demand))
+    return path
+
+
+class Witness:
+    """What the emulator saw reach the motor."""
+
+    def __init__(self, emulation, log):
+        self.emulation, self._log = emulation, log
+        self.device = next(iter(emulation.profile.devices))
+
+    @property
+    def changes(self):
+        return [json.loads(line) for line in self._log.read_text().split("\n")[:-1]]
+
+    @property
+    def truth(self):
+        return self.emulation.truth(self.device)
+
+    @property
+    def pushed(self):
+        """A drive that holds zero speed after its timeout is not pushing."""
+        last = self.changes[-1]
+        return last["enabled"] and last["output"] != 0
+
+    def spinning(self):
+        return self.pushed and self.truth.velocity > 5
+
+    def safe_since(self):
+        """The time from which the motor has not been pushed."""
+        assert not self.pushed
+        changes = self.changes
+        last = max(i for i, change in enumerate(changes) if change["enabled"] and change["output"])
+        return changes[last + 1]["t"]
+
+
+@contextmanager
+def witnessed(folder, profile):
+    log = folder / "motor.jsonl"
+    with Emulation(profile, log) as emulation:
+        yield Witness(emulation, log)
+
+
+class Trial:
+    """`hil run --arm` against emulators that outlive it."""
+
+    def __init__(self, witness, run):
+        self.witness, self.run = witness, run
+        run.wait_until(witness.spinning, "the motor turned")
+        self.pids = {"loop": run.loop_pid, "supervisor": run.process.pid}
+
+    def send(self, number, targets):
+        """Gives the time. Both are stopped first, so that neither can answer the other's death."""
+        now = time.monotonic()
+        for sent in ([signal.SIGSTOP] if len(targets) > 1 else []) + [number]:
+            for target in targets:
+                with suppress(ProcessLookupError):
+                    os.kill(self.pids[target], sent)
+        return now
+
+    def loop_is_gone(self):
+        try:
+            return Path(f"/proc/{self.pids['loop']}/stat").read_text().split(") ")[1][0] == "Z"
+        except OSError:
+            return True
+
+    def wait_until_safe(self):
+        wait_for(lambda: not self.witness.pushed, "the motor to lose its drive")
+        return self.witness.safe_since()
+
+
+@contextmanager
+def trial(folder, profile, *arguments, rate_hz=100, **popen):
+    with ExitStack() as stack:
+        witness = stack.enter_context(witnessed(folder, profile))
+        (folder / "bench.yaml").write_text(witness.emulation.profile.to_yaml())
+        model = write_model(folder, profile, rate_hz)
+        flags = ["--profile", folder / "bench.yaml", "--arm", *arguments]
+        found = Trial(witness, stack.enter_context(running(folder, model, *flags, **popen)))
+        try:
+            yield found
+        finally:
+            if not found.loop_is_gone():
+                found.send(signal.SIGCONT, ["loop"])
