@@ -126,8 +126,8 @@ class Hello(Status):
     """The recorded signals. Only these have values."""
     taps: list[Signal]
     """The signals that can be overridden, recorded or not."""
-    sensors: list[Any]
-    actuators: list[Any]
+    sensors: list[str]
+    actuators: list[str]
     twins: dict[str, str]
     diagram: Diagram
     profiles: list[Profile]

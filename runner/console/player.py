@@ -86,14 +86,10 @@ class Player:
     def _place_events(self) -> list[tuple[int, dict[str, Any]]]:
         """Each event with its row. A tick alone is ambiguous once the run has been scrubbed."""
         keys = self._bundle.branch * _PER_BRANCH + self._ticks
-        placed, branch = [], 0
-        for event in self._bundle.events:
-            row = int(np.searchsorted(keys, branch * _PER_BRANCH + event.get("tick", 0)))
-            if event["kind"] == "command" and event.get("command", {}).get("type") == "scrub":
-                branch += 1
-                row = int(np.searchsorted(keys, branch * _PER_BRANCH))
-            placed.append((min(row, len(keys) - 1), event))
-        return placed
+        events = self._bundle.events
+        places = [event.get("branch", 0) * _PER_BRANCH + event.get("tick", 0) for event in events]
+        rows = np.searchsorted(keys, places).clip(max=len(keys) - 1)
+        return list(zip(rows.tolist(), events, strict=True))
 
     def _first_status(self, paused: bool, rate: float) -> Status:
         manifest = self._bundle.manifest

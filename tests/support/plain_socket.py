@@ -4,6 +4,8 @@ import json
 import socket
 import struct
 
+from hil.runner.bus.address import parse_url
+
 UPGRADE = {
     "Upgrade": "websocket",
     "Connection": "Upgrade",
@@ -18,16 +20,18 @@ def _no_constants(word):
 
 
 class PlainSocket:
-    def __init__(self, port, token):
-        self._socket = socket.socket()
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket.settimeout(30)
-        self._socket.connect(("127.0.0.1", port))
+    def __init__(self, url):
+        address, token = parse_url(url)
+        port = address.port
+        self.socket = socket.socket()
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.settimeout(30)
+        self.socket.connect(("127.0.0.1", port))
         headers = "".join(f"{key}: {value}\r\n" for key, value in UPGRADE.items())
         request = f"GET /ws?token={token} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}\r\n"
-        self._socket.sendall(request.encode())
-        self._file = self._socket.makefile("rb")
+        self.socket.sendall(request.encode())
+        self._file = self.socket.makefile("rb")
         assert b" 101 " in self._file.readline()
         while self._file.readline().strip():
             pass
@@ -40,7 +44,7 @@ class PlainSocket:
 
     def close(self):
         self._file.close()
-        self._socket.close()
+        self.socket.close()
 
     def send(self, message, opcode=TEXT):
         data = (message if isinstance(message, str) else json.dumps(message)).encode()
@@ -50,7 +54,7 @@ class PlainSocket:
             head = struct.pack("!BBH", 0x80 | opcode, 0x80 | 126, len(data))
         else:
             head = struct.pack("!BBQ", 0x80 | opcode, 0x80 | 127, len(data))
-        self._socket.sendall(head + bytes(4) + data)
+        self.socket.sendall(head + bytes(4) + data)
 
     def __iter__(self):
         """The messages, until the server closes."""

@@ -21,7 +21,9 @@ function makeRow(parameter, label) {
   undo.title = `Back to ${format(startOf(name), 6)}`;
   undo.onclick = () => send({ type: "set_param", name, value: startOf(name) });
   const title = html("span", { className: "name", title: name }, label, unit && html("small", {}, unit));
-  const element = html("div", { className: "control" }, title, ...widget.elements, mutable && undo);
+  const element = html("div", { className: "control" }, title, ...widget.elements, undo);
+  // An infinite value cannot be sent.
+  undo.disabled = !mutable || startOf(name) === null;
   rows.set(name, { element, show: widget.show });
   return element;
 }

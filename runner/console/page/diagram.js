@@ -5,7 +5,6 @@ import { $, html, setText, svg } from "./dom.js";
 import { MOST_LETTERS, layOut } from "./layout.js";
 import { openMenu } from "./menu.js";
 import { format } from "./numbers.js";
-import { namesOf } from "./picks.js";
 import { on, run } from "./run.js";
 
 const SMALLEST_SCALE = 0.7;
@@ -23,8 +22,9 @@ function brief(value) {
 
 function clickable(element, signal, alsoDo = () => {}) {
   const open = (event) => {
+    const { left, bottom } = element.getBoundingClientRect();
     alsoDo();
-    openMenu(signal, event.clientX || element.getBoundingClientRect().left, event.clientY || element.getBoundingClientRect().bottom);
+    openMenu(signal, event.clientX || left, event.clientY || bottom);
   };
   element.classList.add("clickable");
   element.addEventListener("click", open);
@@ -39,7 +39,7 @@ function clickable(element, signal, alsoDo = () => {}) {
 }
 
 function drawBlock({ block, x, y, width, height }) {
-  const terminal = namesOf([...run.hello.sensors, ...run.hello.actuators]).includes(block.name);
+  const terminal = [...run.hello.sensors, ...run.hello.actuators].includes(block.name);
   const middle = x + width / 2;
   const group = svg(
     "g",
@@ -48,8 +48,8 @@ function drawBlock({ block, x, y, width, height }) {
     svg("text", { x: middle, y: y - 2 }, shorten(block.name)),
     svg("text", { x: middle, y: y + 12, class: "type" }, shorten(block.type)),
   );
-  const signal = block.outputs[0] ?? (terminal ? block.name : null);
-  return signal === null ? group : clickable(group, signal, () => reveal(block.name));
+  const [signal] = block.outputs;
+  return signal === undefined ? group : clickable(group, signal, () => reveal(block.name));
 }
 
 function drawSignal(signal, x, y, edges) {
@@ -71,15 +71,13 @@ function drawSignal(signal, x, y, edges) {
 function draw(diagram) {
   const { width, height, nodes, edges, outputY } = layOut(diagram);
   const signals = nodes.flatMap((node) => {
-    const { name, outputs } = node.block;
-    const shown = outputs.length || !namesOf(run.hello.actuators).includes(name) ? outputs : [name];
-    return shown.map((signal, port) => {
+    return node.block.outputs.map((signal, port) => {
       const leaving = edges.filter((edge) => edge.from === node && edge.signal === signal);
-      return drawSignal(signal, node.x + node.width, outputs.length ? outputY(node, port) : node.y, leaving);
+      return drawSignal(signal, node.x + node.width, outputY(node, port), leaving);
     });
   });
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}` }, ...signals, ...nodes.map(drawBlock));
-  Object.assign(picture.style, { maxWidth: `${width * 1.1}px`, minWidth: `${width * SMALLEST_SCALE}px` });
+  Object.assign(picture.style, { maxWidth: `${width * 1.2}px`, minWidth: `${width * SMALLEST_SCALE}px` });
   return picture;
 }
 
@@ -89,7 +87,7 @@ on("hello", (fresh) => {
   [readouts, marks] = [[], []];
   $("diagram").replaceChildren(...(diagram.blocks.length ? [draw(diagram)] : []));
   const drawn = new Set(marks.map(([signal]) => signal));
-  const others = taps.filter(({ name }) => !drawn.has(name));
+  const others = taps.filter(({ name }) => !drawn.has(name) && !drawn.has(name.split("/")[0]));
   $("taps").replaceChildren(...others.map(({ name }) => clickable(html("button", {}, name), name)));
   $("diagram-panel").hidden = marks.length === 0;
 });

@@ -57,7 +57,7 @@ function bannerText() {
 function showBanner() {
   const text = bannerText();
   setText($("banner"), text);
-  $("banner").hidden = !text;
+  $("banner").toggleAttribute("hidden", !text);
 }
 
 function showState() {

@@ -63,7 +63,11 @@ export class Lane {
 
   showValues(valueOf, ghostValueOf) {
     for (const each of this.series) {
-      setText(each.readout, withUnit(valueOf(each), each.unit));
+      const value = valueOf(each);
+      // A twin has no values while its motor is itself simulated.
+      const idle = each.isTwin && !Number.isFinite(value) && this.series.length > 1;
+      each.readout.parentNode.classList.toggle("idle", idle);
+      setText(each.readout, withUnit(value, each.unit));
       setText(each.ghostReadout, ghostValueOf ? `ghost ${format(ghostValueOf(each))}` : "");
     }
   }
@@ -83,19 +87,19 @@ export class Lane {
     context.fillStyle = theme.panel;
     context.fillRect(0, 0, this.width + 1, this.height + 1);
     this.drawAxes(view, theme);
+    if (view.origin !== null) this.drawMark(view, view.origin, theme.faint, "");
     context.save();
     context.beginPath();
     context.rect(LEFT, 0, plotWidth, this.height - this.bottom + 2);
     context.clip();
-    context.globalAlpha = 0.35;
+    context.globalAlpha = 0.45;
     for (const each of this.series) this.drawEnvelope(each.before, theme.series[each.colour]);
     context.globalAlpha = 1;
-    for (const each of this.series) this.drawEnvelope(each.now, theme.series[each.colour]);
+    for (const each of [...this.series].reverse()) this.drawEnvelope(each.now, theme.series[each.colour]);
     context.restore();
-    if (view.origin !== null) this.drawMark(view, view.origin, theme.warn, "trigger");
     if (view.cursor !== null) {
       const label = `${(view.cursor - (view.origin ?? 0)).toFixed(3)} s`;
-      this.drawMark(view, view.cursor, theme.text, label, 14);
+      this.drawMark(view, view.cursor, theme.text, label);
     }
   }
 
@@ -169,7 +173,8 @@ export class Lane {
         joined = false;
         continue;
       }
-      if (bottom - top > 1.5) context.fillRect(LEFT + x[index] - 0.6, top, 1.2, bottom - top);
+      // On a whole pixel, or a lone spike would be smeared to half its strength.
+      if (bottom - top > 1.5) context.fillRect(Math.round(LEFT + x[index]), top, 1, bottom - top);
       if (joined) context.lineTo(LEFT + x[index], (top + bottom) / 2);
       else context.moveTo(LEFT + x[index], (top + bottom) / 2);
       joined = true;
@@ -177,7 +182,7 @@ export class Lane {
     context.stroke();
   }
 
-  drawMark({ from, to }, time, colour, label, drop = 0) {
+  drawMark({ from, to }, time, colour, label) {
     if (time < from || time > to) return;
     const { context } = this;
     const x = Math.round(LEFT + ((time - from) / (to - from)) * this.plotWidth);
@@ -186,6 +191,6 @@ export class Lane {
     if (this.bottom < 10) return;
     const onTheLeft = x > this.width - 90;
     context.textAlign = onTheLeft ? "right" : "left";
-    context.fillText(label, x + (onTheLeft ? -5 : 5), TOP + 6 + drop);
+    context.fillText(label, x + (onTheLeft ? -5 : 5), TOP + 6);
   }
 }

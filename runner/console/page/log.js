@@ -13,8 +13,9 @@ function classOf({ kind, origin, passed }) {
   return /^(client|terminal)/.test(origin) ? "operator" : "controller";
 }
 
-/** A drag of a slider is many commands, and one line. */
-function seriesOf({ kind, origin, command }) {
+/** A drag of a slider is many commands, and one line; so is a warning whose figures grow. */
+function seriesOf({ kind, origin, command, message }) {
+  if (kind === "warning") return message.replace(/\d+/g, "");
   const repeats = kind === "command" && ["set_param", "nudge", "step"].includes(command?.type);
   return repeats ? `${origin} ${command.type} ${command.name}` : null;
 }

@@ -2,7 +2,7 @@
 
 import { $, ask, html, option, setText, toast } from "./dom.js";
 import { clamp, format, parse, reshape, withUnit } from "./numbers.js";
-import { isPlotted, namesOf, plot } from "./picks.js";
+import { isPlotted, plot } from "./picks.js";
 import { on, run, send } from "./run.js";
 
 const FAULT_SIZES = {
@@ -14,6 +14,7 @@ const FAULT_SIZES = {
   open: "",
 };
 const NEED_A_SIZE = ["noise", "offset", "delay"];
+const POSITION_UNITS = ["", "rad", "deg", "rev", "m", "mm"];
 
 let showValue = () => {};
 
@@ -87,16 +88,21 @@ export function openMenu(signal, x, y) {
     close();
   });
   const hint = html("span", { className: "note" }, `Not recorded. To plot it, run with --record ${signal}`);
-  const canZero = namesOf(run.hello.sensors).includes(signal) && run.status.state === "disarmed";
+  const canZero = run.status.state === "disarmed" && run.hello.sensors.includes(signal);
   const extras = [
     Object.hasOwn(run.status.tampered, signal) && action("Release", () => ({ type: "release", signal })),
-    tap && canZero && !recorded?.unit.includes("/") && action("Zero", () => ({ type: "zero", name: signal })),
+    canZero && POSITION_UNITS.includes(tap?.unit) && action("Zero", () => ({ type: "zero", name: signal })),
   ];
+  const inner = run.hello.taps.filter(({ name }) => name.startsWith(`${signal}/`));
+  const goInside = ({ name }) => button(name.slice(signal.length + 1), () => openMenu(name, x, y));
+  const inside = row(html("span", { className: "note" }, "inside"), ...inner.map(goInside));
+  inside.classList.add("inside");
   const menu = $("menu");
   menu.replaceChildren(
     row(html("b", {}, signal), readout),
     row(recorded ? toggle : hint, ...extras),
     ...(tap ? tamperRows(tap) : []),
+    ...(inner.length ? [inside] : []),
   );
   showValue = () => recorded && setText(readout, withUnit(run.values[signal], recorded.unit));
   showValue();

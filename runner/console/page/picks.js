@@ -51,23 +51,23 @@ export function groups() {
     const leader = columns.find((each) => each.signal === companions.get(signal)) ?? column;
     // A residual has its sensor's unit, and would be a flat line on its scale.
     const lane = signal.startsWith("residual.") ? signal : unit || leader.unit || leader.signal;
-    lanes.set(lane, [...(lanes.get(lane) ?? []), { ...column, colour }]);
+    const isTwin = Object.values(run.hello.twins).includes(signal);
+    lanes.set(lane, [...(lanes.get(lane) ?? []), { ...column, colour, isTwin }]);
   }
   return [...lanes.values()];
 }
 
 /** A setpoint seldom has a unit, so it is known by the sensor that it is compared with. */
 function findCompanions({ diagram, sensors, twins }) {
-  const found = new Map(Object.entries(twins).map(([sensor, twin]) => [twin, sensor]));
+  const found = new Map();
   for (const block of diagram.blocks.filter(({ type }) => /^(pid|sum)/i.test(type))) {
     const inputs = diagram.wires.filter(({ to }) => to[0] === block.name).map(({ signal }) => signal);
-    const sensor = inputs.find((signal) => namesOf(sensors).includes(signal));
+    const sensor = inputs.find((signal) => sensors.includes(signal));
     for (const signal of sensor ? inputs : []) if (signal !== sensor) found.set(signal, sensor);
   }
+  for (const [sensor, twin] of Object.entries(twins)) found.set(twin, sensor);
   return found;
 }
-
-export const namesOf = (terminals) => terminals.map((each) => each.name ?? each);
 
 function firstPicks() {
   const { sensors, actuators } = run.hello;
@@ -79,8 +79,8 @@ function firstPicks() {
     // Nothing was kept.
   }
   const beside = (sensor) => [...companions.keys()].filter((key) => companions.get(key) === sensor);
-  const measured = namesOf(sensors).flatMap((sensor) => [sensor, ...beside(sensor)]);
-  const usual = [...measured, ...namesOf(actuators)].filter(known).slice(0, COLOURS);
+  const measured = sensors.flatMap((sensor) => [sensor, ...beside(sensor)]);
+  const usual = [...measured, ...actuators].filter(known).slice(0, COLOURS);
   return usual.length ? usual : columns.slice(0, 3).map(({ key }) => key);
 }
 

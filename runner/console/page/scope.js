@@ -8,6 +8,7 @@ import { on, run } from "./run.js";
 import { Trace } from "./trace.js";
 
 const BEFORE_TRIGGER = 0.1;
+const CALM_FRAME_MS = 200;
 const ON_COMMAND = "command";
 const ON_SIGNAL = "signal:";
 const STEPS = ["set_param", "set_params", "nudge", "set_variant", "override", "disturb", "fault", "arm"];
@@ -15,7 +16,7 @@ const STEPS = ["set_param", "set_params", "nudge", "set_variant", "override", "d
 let live = new Trace([]);
 let lanes = [];
 let theme = readTheme();
-let stale = true;
+let frameAsked = false;
 let lastSeq = null;
 let lastDelta = { at: 0, lengthS: 0 };
 let cursor = null;
@@ -28,7 +29,14 @@ let frozen = null;
 let ghost = null;
 
 const spanS = () => Number($("span").value);
-const redraw = () => (stale = true);
+const calm = matchMedia("(prefers-reduced-motion: reduce)");
+
+function redraw() {
+  if (frameAsked) return;
+  frameAsked = true;
+  if (calm.matches) setTimeout(() => requestAnimationFrame(frame), CALM_FRAME_MS);
+  else requestAnimationFrame(frame);
+}
 
 function readTheme() {
   const style = getComputedStyle(document.documentElement);
@@ -69,10 +77,10 @@ function draw() {
 }
 
 function frame() {
-  requestAnimationFrame(frame);
+  frameAsked = false;
+  draw();
   const moving = lastDelta.lengthS && performance.now() - lastDelta.at < 2000 / run.hello.hz;
-  if (stale || (moving && !frozen && !capture)) draw();
-  stale = false;
+  if (moving && !frozen && !capture) redraw();
 }
 
 function showValues() {
@@ -220,4 +228,3 @@ matchMedia("(prefers-color-scheme: dark)").onchange = () => {
   theme = readTheme();
   redraw();
 };
-requestAnimationFrame(frame);

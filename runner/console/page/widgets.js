@@ -43,7 +43,7 @@ function numberBox(parameter, label, onValue) {
     typing = false;
     box.classList.remove("typing");
     box.ariaInvalid = false;
-    box.value = format(current, 6);
+    box.value = current === null ? "" : format(current, 6);
   };
   box.onfocus = () => box.select();
   box.onblur = revert;
@@ -162,7 +162,7 @@ function grid(parameter, set) {
       set(reshape(flat, shape));
     }),
   );
-  const twoD = shape.length === 1 && shape[0] === 2 && parameter.mutable ? pad(parameter, set) : null;
+  const twoD = shape.length === 1 && shape[0] === 2 ? pad(parameter, set) : null;
   const boxes = html("div", { className: "cells" }, ...cells.map(({ box }) => box));
   boxes.style.gridTemplateColumns = `repeat(${shape[1] ?? (twoD ? 1 : Math.min(shape[0], 3))}, 1fr)`;
   const show = (value) => {
@@ -189,10 +189,19 @@ function fixed() {
   return { elements: [text], show: (value) => (text.textContent = format(value, 6)) };
 }
 
+/** A limit that is not set is infinite, and has no place on a slider. */
+function unset(parameter, set) {
+  const { box } = numberBox(parameter, parameter.name, set);
+  box.classList.add("alone");
+  box.placeholder = "not set";
+  return { elements: [box], show: () => {} };
+}
+
 const BY_TYPE = { number: slider, integer: slider, boolean: checkbox, choice: dropdown, vector: grid, matrix: grid };
 
 export function widgetFor(parameter, onRefused) {
   const finite = ![parameter.value].flat(2).includes(null);
-  const build = (parameter.mutable && finite && BY_TYPE[parameter.type]) || fixed;
+  const editor = finite ? BY_TYPE[parameter.type] : parameter.type === "number" && unset;
+  const build = (parameter.mutable && editor) || fixed;
   return build(parameter, setter(parameter.name, onRefused));
 }

@@ -95,7 +95,7 @@ BAD_MESSAGES = {
 @pytest.mark.parametrize("case", BAD_MESSAGES)
 def test_a_bad_message_is_refused_and_reaches_nothing(bus, feed, case):
     text, id, reason = BAD_MESSAGES[case]
-    with PlainSocket(bus.address.port, bus.token) as link:
+    with PlainSocket(bus.url) as link:
         answer = link.ask(text)
         assert (answer["type"], answer["id"]) == ("error", id)
         assert reason in answer["message"]
@@ -108,13 +108,13 @@ def test_a_bad_message_is_refused_and_reaches_nothing(bus, feed, case):
 
 
 def test_a_binary_message_is_refused(bus, feed):
-    with PlainSocket(bus.address.port, bus.token) as link:
+    with PlainSocket(bus.url) as link:
         assert "binary" in link.ask({"type": "arm"}, BINARY)["message"]
     assert not feed.commands
 
 
 def test_a_message_too_long_to_read_closes_only_its_own_connection(bus, feed):
-    with Client(bus.url) as other, PlainSocket(bus.address.port, bus.token) as link:
+    with Client(bus.url) as other, PlainSocket(bus.url) as link:
         with contextlib.suppress(ConnectionError):
             link.send(SET % f'"{"x" * limits.FRAME_BYTES}"')
         wait_for(lambda: feed.left == [("client:2", False)])
@@ -125,7 +125,7 @@ def test_a_message_too_long_to_read_closes_only_its_own_connection(bus, feed):
 def test_an_estop_passes_the_rate_limit_and_its_own_flaws(bus, feed):
     clock = [feed.listener.now()]
     feed.listener.now = lambda: clock[0]
-    with PlainSocket(bus.address.port, bus.token) as link:
+    with PlainSocket(bus.url) as link:
         for _ in range(limits.COMMAND_BURST):
             assert link.ask({"type": "step"})["type"] == "ack"
         assert "rate limit" in link.ask({"type": "arm"})["message"]
@@ -140,7 +140,7 @@ def test_a_full_run_takes_only_an_estop(bus, feed, monkeypatch):
     with Client(bus.url), Client(bus.url):
         with pytest.raises(Refused, match="limit of"):
             Client(bus.url)
-        with PlainSocket(bus.address.port, bus.token) as link:
+        with PlainSocket(bus.url) as link:
             assert link.next()["type"] == "error"
             assert link.ask({"id": 1, "type": "arm"})["type"] == "error"
         emergency_stop(bus.url)

@@ -1,22 +1,15 @@
 import json
-from pathlib import Path
 
-import jsonschema
 import numpy as np
 import pytest
 
 from hil.commands import MODELS
 from hil.runner.bus import hub, limits, messages
 from hil.runner.bus.client import Client, Refused
+from support.bus_schema import DOCS, SCHEMA, from_client, from_server
 from support.fake_feed import FakeFeed, serving
 from support.plain_socket import PlainSocket
 from support.waiting import wait_for
-
-SCHEMA = json.loads((Path(__file__).parents[3] / "docs" / "bus.schema.json").read_text())
-
-
-def validator(side):
-    return jsonschema.Draft202012Validator({"$defs": SCHEMA["$defs"], "$ref": f"#/$defs/{side}"})
 
 
 def with_rows(client, count=1):
@@ -32,11 +25,10 @@ def test_the_published_schema_is_current():
 
 
 def test_the_schema_knows_each_command_and_tells_good_from_bad():
-    commands = validator("FromClient")
-    assert commands.is_valid({"id": 1, "type": "nudge", "name": "pid.P", "by": 0.1})
-    assert not commands.is_valid({"id": 1, "type": "nudge", "name": "pid.P"})
-    assert not commands.is_valid({"name": "pid.P", "value": 1})
-    page = (Path(__file__).parents[3] / "docs" / "bus.md").read_text()
+    assert from_client.is_valid({"id": 1, "type": "nudge", "name": "pid.P", "by": 0.1})
+    assert not from_client.is_valid({"id": 1, "type": "nudge", "name": "pid.P"})
+    assert not from_client.is_valid({"name": "pid.P", "value": 1})
+    page = (DOCS / "bus.md").read_text()
     assert [name for name in MODELS if f"`{name}`" not in page] == []
 
 
@@ -44,7 +36,7 @@ def test_a_whole_conversation_is_strict_json_that_fits_the_schema_and_holds_no_p
     feed = FakeFeed(["speed", {"name": "pose", "unit": "m", "shape": [2, 1]}])
     with serving(feed) as bus:
         feed.event("warning", "cannot write /secret/folder/rows.f64 at 3 rad/s")
-        link = PlainSocket(bus.address.port, bus.token)
+        link = PlainSocket(bus.url)
         heard = [link.next()]
         link.send({"id": 1, "type": "set_param", "name": "pid.P", "value": 0.5})
         link.send({"id": 2, "type": "set_param", "name": "nobody", "value": 0.5})
@@ -57,7 +49,7 @@ def test_a_whole_conversation_is_strict_json_that_fits_the_schema_and_holds_no_p
     with link:
         heard += link
     for message in heard:
-        validator("FromServer").validate(message)
+        from_server.validate(message)
     assert {message["type"] for message in heard} == {"hello", "delta", "event", "ack", "error"}
     assert heard[0]["events"][0]["message"] == "cannot write rows.f64 at 3 rad/s"
     assert heard[-2]["values"] == {"speed": None, "pose": [[None], [4]]}
@@ -121,7 +113,7 @@ def test_a_stalled_client_loses_deltas_but_no_event_or_status_and_holds_up_nobod
     noise = np.random.default_rng(0).random((50, 100))
     with (
         serving(feed) as bus,
-        PlainSocket(bus.address.port, bus.token) as stalled,
+        PlainSocket(bus.url) as stalled,
         Client(bus.url) as healthy,
     ):
         for number in range(30):
@@ -141,7 +133,7 @@ def test_a_stalled_client_loses_deltas_but_no_event_or_status_and_holds_up_nobod
 def test_a_client_that_never_reads_is_cut_off_before_it_fills_the_memory(monkeypatch):
     monkeypatch.setattr(limits, "BACKLOG_BYTES", 100_000)
     feed = FakeFeed()
-    with serving(feed) as bus, PlainSocket(bus.address.port, bus.token):
+    with serving(feed) as bus, PlainSocket(bus.url):
         for _ in range(60):
             feed.event("warning", "x" * 20_000)
         wait_for(lambda: feed.left == [("client:1", True)])
@@ -150,7 +142,7 @@ def test_a_client_that_never_reads_is_cut_off_before_it_fills_the_memory(monkeyp
 def test_closing_does_not_wait_for_a_stalled_client():
     feed = FakeFeed()
     with serving(feed) as bus:
-        stalled = PlainSocket(bus.address.port, bus.token)
+        stalled = PlainSocket(bus.url)
         healthy = Client(bus.url)
         for _ in range(30):
             feed.event("warning", "x" * 20_000)
@@ -178,7 +170,7 @@ def test_watching_clients_ask_nothing_of_the_loop():
 def test_the_run_hears_of_each_client_that_goes_and_of_the_last():
     feed = FakeFeed()
     with serving(feed) as bus, Client(bus.url):
-        PlainSocket(bus.address.port, bus.token).close()
+        PlainSocket(bus.url).close()
         wait_for(lambda: feed.left)
         assert feed.left == [("client:2", False)]
     with serving(feed := FakeFeed()) as bus:
@@ -192,7 +184,7 @@ def test_a_client_that_falls_silent_counts_as_gone_until_it_speaks(monkeypatch):
     with serving(feed) as bus:
         clock = [0.0]
         feed.listener.now = lambda: clock[0]
-        with PlainSocket(bus.address.port, bus.token) as silent, Client(bus.url):
+        with PlainSocket(bus.url) as silent, Client(bus.url):
             silent.ask({"type": "override", "signal": "voltage", "value": 3})
             clock[0] = limits.SILENCE_S - 1
             wait_for(lambda: feed.listener.peers[1].heard_at == clock[0], "a pong")

@@ -35,7 +35,7 @@ def audience(tmp_path):
     ticks = np.r_[0:100, 50:150]
     head = {"tick": ticks, "branch": np.arange(200) // 100, "state": 1 + (ticks >= 120)}
     events = [
-        {"tick": 99, "kind": "command", "command": {"type": "scrub", "t": 0.05}},
+        {"tick": 50, "kind": "command", "command": {"type": "scrub", "t": 0.05}},
         {"tick": 60, "kind": "params", "values": {"pid.P": 0.5}},
         {"tick": 120, "kind": "fault", "cause": "e-stop"},
     ]
@@ -43,7 +43,7 @@ def audience(tmp_path):
         tmp_path / "run",
         {"x": np.arange(200)},
         head=head | {"overrun": ticks == 10},
-        events=events,
+        events=[event | {"branch": 1} for event in events],
         parameters=[parameter("pid.P", 0.05)],
     )
     return Audience(folder)
