@@ -124,6 +124,7 @@ def table(results: Sequence[Result]) -> list[list[str]]:
     ]
 
 
+@np.errstate(all="ignore")
 def _distance(first: Run, other: Run, signal: str) -> tuple[float | None, float | None]:
     """RMS difference and fit where the two overlap, with `other` interpolated to `first`."""
     ours, theirs = rows.find_column(first.bundle, signal), rows.find_column(other.bundle, signal)

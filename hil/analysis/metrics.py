@@ -62,6 +62,7 @@ def armed_span(timeline: rows.Timeline, start_s: float, stop_s: float) -> tuple[
     return (start_s, stop_s) if first is None or last is None else (first, last)
 
 
+@np.errstate(all="ignore")
 def step_metrics(
     bundle: Bundle,
     signal: str,

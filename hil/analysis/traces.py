@@ -10,6 +10,8 @@ from hil.analysis.rows import Timeline
 from hil.bundle.reader import Floats
 
 _BINS = 1500
+# A loop that diverged ends near the largest float, where matplotlib's scaling overflows.
+_LARGEST = 1e300
 
 
 def traces(
@@ -20,7 +22,8 @@ def traces(
     A short window gives its rows. A long one gives the lowest and the highest value in each of
     its bins, and NaN for a bin without rows.
     """
-    pieces = ((t, chunk[:, list(columns)]) for t, chunk in timeline.between(start_s, stop_s))
+    chunks = timeline.between(start_s, stop_s)
+    pieces = ((t, chunk[:, list(columns)].clip(-_LARGEST, _LARGEST)) for t, chunk in chunks)
     if (stop_s - start_s) / timeline.bundle.tick_s <= 8 * _BINS:
         times, values = zip(*pieces, strict=True)
         return np.concatenate(times), np.vstack(values)

@@ -31,8 +31,9 @@ def identify(tmp_path, cli):
         ("t,u,y", np.repeat([T, U, SPEED], 2, axis=1), COLUMNS),
         ("t,u,y", (T[::4].repeat(4), U, SPEED), COLUMNS),
         ("t,u,y", (T, U, ANGLE % math.tau), [*COLUMNS, "--position"]),
+        ("t,u,y", (T, U, np.where(T[190] == T, 65535, SPEED)), COLUMNS),
     ],
-    ids=["plain", "ms", "no header", "no time", "rows twice", "coarse clock", "wrapped angle"],
+    ids=["plain", "ms", "no header", "no time", "rows twice", "coarse clock", "wrapped", "spike"],
 )
 def test_log_gives_the_same_motor_however_it_counts_time(identify, header, columns, options):
     found = identify(header, columns, *options, "--json").json
@@ -92,6 +93,13 @@ def test_written_profile_reproduces_the_log_in_its_own_units(identify, tmp_path)
     assert speeds == pytest.approx(rpm, abs=0.01 * np.ptp(rpm))
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
     assert "already exists" in identify("t,u,y", (T, U, rpm), *COLUMNS, *files).err
+
+
+def test_neutral_point_becomes_the_actuators_offset_and_not_friction(identify, tmp_path):
+    identify("t,u,y", (T, 1500 + 50 * U, SPEED), *COLUMNS, "--write-profile", tmp_path / "fit.yaml")
+    profile = load_profile(tmp_path / "fit.yaml")
+    assert profile.settings.actuators["voltage"].offset == pytest.approx(-1500)
+    assert profile.devices["motor"].config.friction == 0
 
 
 def test_bundle_needs_no_columns_and_its_coasting_is_left_out(tmp_path, cli):

@@ -90,3 +90,11 @@ def test_long_run_is_thinned_but_keeps_a_one_tick_spike(tmp_path):
     assert len(drawn) <= 4000
     assert (drawn.min(), drawn.max()) == (-4, 9)
     assert t[drawn.argmax()] == pytest.approx(123.457, abs=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_run_that_diverged_is_plotted_and_compared(tmp_path, cli):
+    run = make_bundle(tmp_path / "b", {"x": [0, 1, -1e200, 1e308, -1e308, np.inf, np.nan]})
+    assert cli("plot", run).code == 0
+    found = cli("compare", run, run, "--reference", 1, "--json").json
+    assert found["signals"]["x"][0]["settling_time_s"] is None

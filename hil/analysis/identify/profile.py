@@ -33,10 +33,7 @@ def profile_text(record: Record, fit: Fit, constants: Constants) -> str:
     loss = motor.friction + motor.dead_band + offset_as_loss(record, fit)
     if motor.dead_band:
         comments.append("The dead band is counted as friction, which gives the same steady speeds.")
-    if motor.offset and not offset_as_loss(record, fit):
-        comments.append(
-            f"The offset of {motor.offset:.4g} is left out: this motor rests at no input."
-        )
+    bias = 0.0 if offset_as_loss(record, fit) else motor.offset / motor.gain
     scales = scales_of(record)
     device: dict[str, Any] = {"driver": "sim.dc_motor"}
     if drive["port"] in _BY_TORQUE:
@@ -56,8 +53,12 @@ def profile_text(record: Record, fit: Fit, constants: Constants) -> str:
     backwards = motor.gain * (scales.rad_per_s or 1) * drive.get("scale", 1) < 0
     if drive["port"] and binding(record.profile, record.output.name)["port"]:
         keys = _like_the_original(record, device, -1 if backwards else 1)
+        if bias:
+            comments.append(f"The offset of {motor.offset:.4g}, a steady load, is left out.")
     else:
         keys = _standard(record, device, -1 if backwards else 1, bool(constants.errors))
+        if bias:
+            keys["actuators"]["voltage"]["offset"] = float(f"{bias * (scales.volts or 1):.6g}")
         comments.append(
             f"speed is in the units of {record.output.name!r}, voltage of {record.input.name!r}."
         )
@@ -66,13 +67,9 @@ def profile_text(record: Record, fit: Fit, constants: Constants) -> str:
 
 def offset_as_loss(record: Record, fit: Fit) -> float:
     """The input that an offset takes up, where it opposes a motor that runs one way only."""
-    drive = record.input.values * fit.motor.gain
-    one_way = drive.min() >= 0 or drive.max() <= 0
-    return (
-        abs(fit.motor.offset / fit.motor.gain)
-        if one_way and fit.motor.offset * drive.sum() < 0
-        else 0.0
-    )
+    motor = fit.motor
+    speeds = (record.input.values * motor.gain + motor.offset) * -math.copysign(1, motor.offset)
+    return abs(motor.offset / motor.gain) if speeds.min() > -0.2 * speeds.max() < 0 else 0.0
 
 
 def _standard(record: Record, device: dict[str, Any], sign: int, current: bool) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from hil.errors import InputError
 from hil.table import SECONDS_PER, Table, read_table
 
 _MOST_BUNDLE_ROWS = 1_000_000
+_LARGEST_VALUE = 1e30
+_SPIKE_WINDOW = 5
 # Rows this far apart, in a time column with no unit, are more likely counted in ms or µs.
 _LONGEST_PLAUSIBLE_STEP_S = 0.5
 
@@ -81,7 +83,31 @@ def load_record(path: Path, choices: Choices) -> Record:
     record = _from_bundle(open_bundle(path), choices) if path.is_dir() else _from_log(path, choices)
     if record.input.name == record.output.name:
         raise InputError(f'{path}: --input and --output are both "{record.input.name}".')
-    return _unwrapped(record) if record.position and len(record.t) > 1 else record
+    if len(record.t) < _SPIKE_WINDOW:
+        return record
+    for name, _, values in (record.input, record.output):
+        if (wild := abs(values) > _LARGEST_VALUE).any():
+            raise InputError(
+                f'{path}: "{name}" is {values[wild][0]:g} at {record.t[wild][0]:g} s, which no '
+                "motor gives. Fit the part before it, with --to."
+            )
+    return _without_spikes(_unwrapped(record) if record.position else record)
+
+
+def _without_spikes(record: Record) -> Record:
+    """Mend lone samples far outside the output's range, as a counter's overflow leaves."""
+    values = record.output.values
+    padded = np.pad(values, _SPIKE_WINDOW // 2, "reflect")
+    usual = np.median(np.lib.stride_tricks.sliding_window_view(padded, _SPIKE_WINDOW), axis=1)
+    spikes = abs(values - usual) > 2 * np.ptp(usual)
+    # Many of them are the signal itself: a slow shaft behind a coarse encoder.
+    if not 0 < spikes.sum() <= max(1, len(values) // 200):
+        return record
+    record.notes.append(
+        f'Spikes in "{record.output.name}" were replaced by their neighbours, and are not scored: '
+        f"{spikes.sum()}, the first at {record.t[spikes][0]:g} s."
+    )
+    return replace(record, output=record.output._replace(values=np.where(spikes, usual, values)))
 
 
 def _from_log(path: Path, choices: Choices) -> Record:
