@@ -85,9 +85,6 @@ class _SoftwarePwm:
         lgpio, handle, pin = self._lgpio, self._handle, self._pin
         try:
             if 0 < level < 1:
-                # Settings queue up, each lasting a cycle at least. Keep that queue short.
-                if 0 < self._duty < 1 and lgpio.tx_room(handle, pin, lgpio.TX_PWM) < 9:
-                    return
                 lgpio.tx_pwm(handle, pin, self._frequency_hz, 100 * level)
             else:
                 if lgpio.tx_busy(handle, pin, lgpio.TX_PWM):

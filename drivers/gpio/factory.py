@@ -18,8 +18,9 @@ class _Pin(PiPin):  # type: ignore[misc]
     _bias: Pull = "floating"
 
     def output_with_state(self, state: bool) -> None:
-        self.close()
-        self._line, self._mode = self.factory.chip.output(self._number, bool(state)), "output"
+        if self._line is None:
+            self._line, self._mode = self.factory.chip.output(self._number, bool(state)), "output"
+        self._line.set(state)
 
     def close(self) -> None:
         line, self._line = self._line, None
@@ -33,7 +34,7 @@ class _Pin(PiPin):  # type: ignore[misc]
         self._mode = value
 
     def _get_pull(self) -> str:
-        return self._bias if self._line else "unclaimed"
+        return self._bias
 
     def _set_pull(self, value: Pull) -> None:
         self.close()

@@ -101,6 +101,8 @@ class OutputDriver(PinDriver[C]):
                     "Check its timing parts, and the wire of watchdog_pin.",
                 )
             yield
+        if isinstance(self.pwm, SoftwarePwm):
+            yield from self.pwm.lower()
 
     def write(self, now: float, *values: float) -> None:
         if not values:

@@ -38,15 +38,24 @@ class PinDriver(Driver[C]):
         self._find_chip = chip_finder(self.config)
 
     def find_chip(self) -> None:
+        """The first step of `open`."""
+        self.close()
         self.chip = self._factory.chip = self._find_chip()
 
+    # Each claims the pin before it makes the device: gpiozero would keep the pin reserved for a
+    # half-made one for as long as the error is kept.
     def claim_output(self, pin: int, level: bool = False) -> Iterator[None]:
-        return self._claim(self._gpiozero.OutputDevice, pin, initial_value=level)
+        factory = self._factory
+        yield from busy_waits(f"GPIO{pin}", lambda: factory.pin(pin).output_with_state(level))
+        self.lines[pin] = self._gpiozero.OutputDevice(pin, initial_value=level, pin_factory=factory)
 
     def claim_input(self, pin: int, pull: Pull) -> Iterator[None]:
-        up = None if pull == "floating" else pull == "up"
-        active = True if up is None else None
-        return self._claim(self._gpiozero.InputDevice, pin, pull_up=up, active_state=active)
+        factory = self._factory
+        yield from busy_waits(f"GPIO{pin}", lambda: factory.pin(pin).input_with_pull(pull))
+        up, active = (None, True) if pull == "floating" else (pull == "up", None)
+        self.lines[pin] = self._gpiozero.InputDevice(
+            pin, pull_up=up, active_state=active, pin_factory=factory
+        )
 
     def level(self, pin: int) -> bool:
         try:
@@ -62,9 +71,3 @@ class PinDriver(Driver[C]):
     def diagnose(self) -> list[Finding]:
         pins = ", ".join(f"{key} {pin}" for key, pin in self.config.pins().items())
         return [Finding("ok", "pins", f"{self.chip.name}: {pins}.")]
-
-    def _claim(self, kind: Any, pin: int, **keys: object) -> Iterator[None]:
-        def attempt() -> None:
-            self.lines[pin] = kind(pin, pin_factory=self._factory, **keys)
-
-        return busy_waits(f"GPIO{pin}", attempt)

@@ -21,10 +21,13 @@ _HUNG_AFTER_S = 1.0
 
 
 class PwmWorker(Worker):
-    """Its orders are a time, then the duties. After that time the pins go low."""
+    """Its orders are a time, then the duties. After that time the pins go low.
+
+    Its one value is the time of the order that is in force.
+    """
 
     def __init__(self, config: PwmConfig, frequency_hz: float) -> None:
-        super().__init__(500e-6, 0, 1 + len(config.pwm_pins()))
+        super().__init__(500e-6, 1, 1 + len(config.pwm_pins()))
         self._config, self._frequency_hz = config, frequency_hz
         self._lines: list[Line] = []
 
@@ -57,6 +60,7 @@ class PwmWorker(Worker):
                 line.set(duty if now < until else 0.0)
         except OSError as error:
             raise pin_fault("Software PWM", error) from None
+        self.values[0] = until
         return now
 
     def close(self) -> None:
@@ -90,6 +94,14 @@ class SoftwarePwm:
 
     def set(self, duties: Sequence[float], until: float) -> None:
         self.helper.order(until, *duties)
+
+    def lower(self) -> Iterator[None]:
+        """Wait until the pins are low: a stop's duty of 1 must not meet the first direction."""
+        asked = time.monotonic()
+        self.set([0.0] * len(self._pins), asked)
+        while not ((sample := self.helper.newest()) and sample[2] == asked):
+            self.check(time.monotonic())
+            yield
 
     def check(self, now: float) -> None:
         try:

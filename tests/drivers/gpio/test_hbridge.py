@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -153,7 +154,7 @@ def test_tick_too_slow_for_the_watchdog_is_refused():
     [
         ({"pwm_pin": 22}, "GPIO22 has no hardware PWM"),
         ({"in1_pin": 33}, "not the position on the header"),
-        ({"in1_pin": True}, "no GPIO number"),
+        ({"in1_pin": "D7"}, "no GPIO number"),
         ({"in1_pin": "GPIO24"}, "in1_pin and in2_pin are both GPIO24"),
         ({"encoder": ENCODER | {"a_pin": 26}}, "heartbeat_pin and encoder.a_pin"),
         ({"in2_pin": None}, "in2_pin is missing"),
@@ -205,7 +206,9 @@ def test_pins_that_share_a_channel_on_a_pi_4_are_refused(tmp_path):
         assert "12 and 18 share" in fault_of(bench.open).check
 
 
-def test_pin_in_use_is_waited_for_and_then_named(tmp_path, monkeypatch):
+def test_pin_in_use_is_waited_for_and_then_named(tmp_path, monkeypatch, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
     with pin_bench(tmp_path, bridge(), "voltage") as bench:
         first, second = bench.open(), bench.driver()
         steps = second.open()
@@ -213,7 +216,10 @@ def test_pin_in_use_is_waited_for_and_then_named(tmp_path, monkeypatch):
         first.close()
         finish(steps)
         monkeypatch.setattr("hil.drivers.gpio.chip._BUSY_PATIENCE_S", 0.0)
-        assert "GPIO25 is in use" in fault_of(lambda: bench.open(first)).what
+        kept = fault_of(lambda: bench.open(first))
+        second.close()
+        bench.drive(bench.open(first), 6.0)
+        assert bench.output == 6.0 and "GPIO25 is in use" in kept.what
 
 
 def test_pin_that_is_high_at_boot_is_warned_of(tmp_path):

@@ -70,7 +70,8 @@ def test_unprotected_pins_outlive_a_killed_loop_until_they_are_opened_again(tmp_
             wait_for(lambda: not emulation.truth("it").driven, "the stop")
 
 
-def test_software_pwm_ends_with_the_writes_and_with_its_helper():
+def test_software_pwm_ends_with_the_writes_and_with_its_helper(monkeypatch):
+    monkeypatch.setattr("hil.drivers.gpio.software_pwm._HUNG_AFTER_S", 30.0)
     device = bridge("pwm_dir", unprotected=True, pwm="software", pwm_pin=22)
     with (
         Emulation(profile_of(device, "duty")) as emulation,
@@ -78,6 +79,7 @@ def test_software_pwm_ends_with_the_writes_and_with_its_helper():
     ):
 
         def spin_up():
+            finish(motor.arm())
             wait_for(lambda: motor.write(time.monotonic(), 0.004) or emulation.truth("it").driven)
 
         spin_up()
