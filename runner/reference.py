@@ -107,7 +107,7 @@ class _AsWritten(GenerateJsonSchema):
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
         inner = self.generate_inner(schema["schema"])
-        if schema["schema"]["type"] in ("model", "model-fields") and "properties" in inner:
+        if "properties" in inner:
             return inner
         if "type" in inner and inner["type"] != "object":
             written = ["string", "number"] if inner["type"] == "string" else "string"
