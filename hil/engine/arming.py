@@ -61,6 +61,11 @@ class Arming:
             if total - total:
                 store[name] = initial
 
+    def restart_twin(self, store: dict[str, Any]) -> None:
+        for node, emitter in self._emitters.items():
+            if node.in_twin and not node.ahead_of:
+                store.update((x, self._fallback[x]) for x in emitter.x)
+
     def write(self, code: Listing) -> None:
         wanted = [*self._seeded, *(s for e in self._actuators for s in e.node.sources)]
         order = components(sorted(wanted, key=lambda node: node.rank), self._sources)

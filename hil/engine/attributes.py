@@ -11,9 +11,12 @@ from hil.engine.copying import class_of, is_foreign
 Setter = Callable[[str, Any], object]
 
 
-def watch(original: Any, live: Any, keys: Collection[str], setter: Setter) -> None:
+def watch(
+    original: Any, live: Any, keys: Collection[str], setter: Setter, touched: Callable[[], None]
+) -> None:
     """Give `original` a subclass of its own that passes changes on, and reads from `live`.
 
+    Any other attribute of a user's own block is set on `live` too, and `touched` is called.
     While `BDSim.run` is running it, and while it sets its own attributes, it is as it was.
     """
     base: Any = class_of(original)
@@ -44,6 +47,7 @@ def watch(original: Any, live: Any, keys: Collection[str], setter: Setter) -> No
         elif is_foreign(block):
             base.__setattr__(block, name, value)
             setattr(live, name, value)
+            touched()
         elif name in block._parameters or not hasattr(block, name):
             set_param(block, name, value)
         else:

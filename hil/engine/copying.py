@@ -94,7 +94,7 @@ class DiagramCopy:
         # A SUBSYSTEM deep-copies its blocks' clocks: those that are alike are one clock.
         alike: dict[tuple[str, float, float], Any] = {}
         users = [(None, clock) for clock in source.clocklist]
-        users += [(b, vars(b).get("_clock") or vars(b).get("clock")) for b in source.blocklist]
+        users += [(b, vars(b).get("_clock") or vars(b).get("clock")) for b in self.originals]
         for block, clock in users:
             if not isinstance(clock, Clock):
                 continue

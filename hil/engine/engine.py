@@ -155,7 +155,7 @@ class Engine:
             keys[entry.block].add(entry.key)
         for original, live in zip(self._copy.originals, self._copy.blocks, strict=True):
             if live in keys or (live.nout and is_foreign(live)):
-                attributes.watch(original, live, keys[live], setter)
+                attributes.watch(original, live, keys[live], setter, self._timeline.keep_changes)
 
     def prepare_taps(self) -> None:
         """Compile the variant that can be tapped, which takes too long to do inside a tick."""

@@ -20,9 +20,17 @@ _LARGEST_NORM = 0.95
 
 def expm(matrix: Any) -> Any:
     """All NaN if the matrix is not finite."""
+    return expm1_halvings(matrix)[0] + np.eye(len(matrix))
+
+
+def expm1_halvings(matrix: Any) -> list[Any]:
+    """`expm(matrix / 2**i) - I`, from i = 0 until the matrix is small.
+
+    Less the identity, so that slow modes are not rounded away beside fast ones.
+    """
     norm = float(np.abs(matrix).sum(axis=0).max())
     if not norm < 1e300:
-        return np.full(matrix.shape, math.nan)
+        return [np.full(matrix.shape, math.nan)]
     squarings = max(0, math.frexp(norm / _LARGEST_NORM)[1])
     scaled, identity = matrix * 0.5**squarings, np.eye(len(matrix))
     second = scaled.dot(scaled)
@@ -30,8 +38,7 @@ def expm(matrix: Any) -> Any:
     powers = np.array([identity, second, fourth, fourth.dot(second)])
     even, odd = _WEIGHTS.dot(powers.reshape(4, -1)).reshape(2, *matrix.shape)
     odd = scaled.dot(odd)
-    # Kept less the identity, so that slow modes are not rounded away beside fast ones.
-    change, twice = np.linalg.solve(even - odd, 2.0 * odd), 2.0 * identity
+    changes, twice = [np.linalg.solve(even - odd, 2.0 * odd)], 2.0 * identity
     for _ in range(squarings):
-        change = change.dot(change + twice)
-    return change + identity
+        changes.append(changes[-1].dot(changes[-1] + twice))
+    return changes[::-1]

@@ -14,6 +14,7 @@ from bdsim.blocks import continuous, functions, sampled, sources
 from hil import blocks
 from hil.engine.copying import is_foreign
 from hil.engine.network import Network
+from hil.engine.wire import LARGEST_SPREAD
 from hil.errors import InputError, suggest
 from hil.names import Parameter
 
@@ -56,6 +57,8 @@ class Entry:
 
 def _numbers(value: Any) -> Any:
     """`value` as an array of real numbers, or None if it is not one."""
+    if not isinstance(value, Real | list | tuple | np.ndarray):
+        return None
     try:
         array = np.asarray(value)
     except ValueError:
@@ -70,7 +73,7 @@ def _describe(name: str, block: Any, key: str, when: str) -> Parameter | None:
         if block.choices:
             return Parameter(name, "choice", choices=block.choices)
         return Parameter(name, "integer", min=0, max=block.nin - 1)
-    if ours and key in _STRUCTURAL:
+    if ours and (key in _STRUCTURAL or (key in _OPTIONAL and block.nstates > LARGEST_SPREAD)):
         return None
     if isinstance(block, sources.WaveForm) and key == "wave":
         return Parameter(name, "choice", choices=("square", "triangle", "sine"), mutable=False)
@@ -91,6 +94,13 @@ def _describe(name: str, block: Any, key: str, when: str) -> Parameter | None:
         return Parameter(name, "vector", unit, low, high, mutable=mutable)
     whole = ours and key in _INTEGERS
     return Parameter(name, "integer" if whole else "number", unit, low, high, mutable=mutable)
+
+
+def _holder(block: Any, key: str) -> tuple[Any, str]:
+    """The block and parameter that a wrapper's parameter stands for."""
+    while (forward := block._parameters[key].forward) is not None:
+        block, key = forward
+    return block, key
 
 
 def _plain(value: Any) -> Any:
@@ -119,7 +129,9 @@ class Registry:
                 when = "never" if key == "wave" else "anytime"
             parameter = _describe(f"{owner}.{key}", block, key, when)
             if parameter is not None:
-                self.entries[parameter.name] = Entry(parameter, block, key, when, (block, *parts))
+                holder = _holder(block, key)[0]
+                reach = (block, *parts) if holder is block else (holder,)
+                self.entries[parameter.name] = Entry(parameter, block, key, when, reach)
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
@@ -247,9 +259,7 @@ def _like(old: Any, value: Any) -> Any:
 
 
 def _assign(entry: Entry, value: Any) -> None:
-    block, key = entry.block, entry.key
-    while (declared := block._parameters[key]).forward is not None:
-        block, key = declared.forward
+    block, key = _holder(entry.block, entry.key)
     old: Any = getattr(block, key, None)
     if is_foreign(block):
         value = _like(old, value)
@@ -271,7 +281,8 @@ def _assign(entry: Entry, value: Any) -> None:
     if isinstance(block, sampled.Hysteresis_S) and key in ("output_on", "output_off"):
         # Its initial state is one of its two levels, and moves with it.
         block._x0 = np.where(block._x0 == old, value, block._x0).astype(float)
-    checked = declared.validate(value) if declared.validate else None
+    validate = block._parameters[key].validate
+    checked = validate(value) if validate else None
     setattr(block, key, value if checked is None else checked)
 
 

@@ -99,7 +99,8 @@ class Program:
         ]
         self._limit_steps(steps)
         ports = [self.signals.ports[name] for name in self.recorded]
-        self._tick = Tick(self.emitters, self.sensors, self.actuators, ports, islands)
+        twins = [network.aliases[name] for name in network.twins.values()]
+        self._tick = Tick(self.emitters, self.sensors, self.actuators, ports, islands, twins)
         self.arming = Arming(self.emitters, self.sensors)
         self.arming.note_initial_states()
         listing = self.listing(tappable=False)
@@ -141,9 +142,16 @@ class Program:
             solver.island.write(code)
         return code
 
+    def _restart_twin(self) -> None:
+        self.arming.restart_twin(self.store)
+        for solver in self.solvers:
+            if any(member.node.in_twin for member in solver.island.members):
+                solver.forget_peaks()
+
     def _fill_store(self) -> tuple[str, ...]:
         store = self.store
         store.update(self.functions, tick=self.timing.tick, run=self.run)
+        store["restart_twin"] = self._restart_twin
         state: dict[str, Any] = dict(timeline.INITIAL) | dict.fromkeys(self._tick.kept, 0.0)
         for rate in self.timing.rates.values():
             store[rate.variable("period")] = store[rate.variable("dt")] = rate.seconds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
@@ -18,6 +19,8 @@ from hil.errors import ModelError
 _SHORTEST_STEP = 1e-13
 # A stiff step costs about as much as this many explicit ones.
 _STIFF_COST = 30
+_WORTH_A_SHORTCUT = 6
+_LONGEST_WAIT = 63
 # More steps than one jump in a derivative takes to locate.
 _CHATTER_AFTER = 120
 # How many smooth steps in a row show that a switch has stopped chattering.
@@ -45,6 +48,7 @@ class Solver:
         self._hold, self._deriv, self._system, self._limits, self._memory, self._until = map(
             island.variable, roles
         )
+        self._shortcut = island.variable("shortcut")
 
     def begin(self, plain_deriv: Derivative) -> dict[str, Any]:
         """Its first entries in the store."""
@@ -61,7 +65,8 @@ class Solver:
                 stiff = rate * self.tick > 3 * _STIFF_COST
             except ModelError:
                 pass
-        return slots | {self._memory: (self.tick, peak, stiff, 0.0, 0, None)}
+        memory = (self.tick, peak, stiff, 0.0, 0, None)
+        return slots | {self._memory: memory, self._shortcut: (None, 0, 0)}
 
     def slots(self) -> dict[str, Any]:
         """What follows from the present parameters."""
@@ -102,6 +107,11 @@ class Solver:
     def forget_edges(self) -> None:
         self.store[self._until] = -1.0
 
+    def forget_peaks(self) -> None:
+        """Judge errors by the states' present sizes, after these have been reset."""
+        h, _, *rest = self.store[self._memory]
+        self.store[self._memory] = (h, tuple(abs(self.store[x]) for x in self.island.x), *rest)
+
     @property
     def method(self) -> str:
         if self.store[self._system] is not None:
@@ -128,6 +138,8 @@ class Solver:
             store[self._hold](0.5 * (t + stop))
             if exact:
                 self._leap(stop - t)
+            elif whole and final and last - first == 1 and not self.crossings:
+                self._whole_tick(t)
             else:
                 self._integrate(t, stop - t)
             if final:
@@ -141,7 +153,39 @@ class Solver:
             x = matrix @ [store[name] for name in names + self.island.inputs]
         store.update(zip(names, x.tolist(), strict=True))
 
-    def _integrate(self, start: float, span: float) -> None:
+    def _whole_tick(self, t: float) -> None:
+        """Where a tick takes many steps, try to cross it in one, with an earlier linearisation.
+
+        That suits a motor: its fast part is linear, and is set off afresh at every tick.
+        """
+        store, names = self.store, self.island.x
+        f: Derivative = store[self._deriv]
+        # After a failure it waits, and for longer each time that failures follow closely.
+        linearised, wait, patience = store[self._shortcut]
+        if linearised is not None:
+            h, peak, *rest = store[self._memory]
+            x = tuple([store[name] for name in names])
+            with contextlib.suppress(ModelError):
+                y, _, peak, error = linearised.step(f, t, x, f(t, *x), peak)
+                if error <= 1.0 and all(
+                    low <= y[i] <= high for i, low, high in store[self._limits]
+                ):
+                    store.update(zip(names, y, strict=True))
+                    store[self._memory] = (h, peak, *rest)
+                    store[self._shortcut] = (linearised, 0, patience // 2)
+                    return
+            wait, patience = patience, min(2 * patience + 1, _LONGEST_WAIT)
+        attempts = self._integrate(t, self.tick)
+        linearised, (_, peak, stiff, rough, *_) = None, store[self._memory]
+        costly = (stiff or attempts >= _WORTH_A_SHORTCUT) and not rough
+        if costly and not wait and self.max_step >= self.tick:
+            x, end = tuple([store[name] for name in names]), t + self.tick
+            with contextlib.suppress(ModelError):
+                linearised = steppers.Linearised(f, end, self.tick, x, f(end, *x), peak)
+        store[self._shortcut] = (linearised, max(0, wait - 1), patience)
+
+    def _integrate(self, start: float, span: float) -> int:
+        """Give the number of steps that were tried."""
         store, crossings, names = self.store, self.crossings, self.island.x
         f: Derivative = store[self._deriv]
         limits = store[self._limits]
@@ -205,6 +249,7 @@ class Solver:
             stiff = rate * min(h, self.tick) > _STIFF_COST / 3
         store.update(zip(names, x, strict=True))
         store[self._memory] = (h, peak, stiff, rough, calm, signs)
+        return attempts
 
     def _check_progress(self, t: float, attempts: int, span: float) -> None:
         if attempts > 2000 + span * (2e6 + 1 / self.max_step):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hil.engine.exponential import expm
+from hil.engine.exponential import expm, expm1_halvings
 from hil.engine.wire import listed
 
 Vector = tuple[float, ...]
@@ -22,8 +22,8 @@ Stepper = Callable[[Derivative, float, float, Vector, Vector, Vector], Step]
 
 ABSOLUTE_TOLERANCE = 1e-13
 EXPLICIT_TOLERANCE = 2e-8
-# Its estimate is of a second-order error, and far above that of the result.
-STIFF_TOLERANCE = 1e-5
+# For a state that keeps its errors, and for one that forgets them within the step.
+STIFF_TOLERANCES = (1e-7, 1e-5)
 
 # The Dormand-Prince 5(4) tableau.
 _STAGES = (
@@ -81,30 +81,57 @@ def fastest_rate(f: Derivative, t: float, x: Vector, dx: Vector, peak: Vector) -
     return float(np.abs(np.linalg.eigvals(slopes)).max())
 
 
-def _phi_sum(scaled: Any, columns: Sequence[Any]) -> Any:
-    """The sum of phi_k(scaled) @ columns[-k], from one exponential of a larger matrix."""
-    size, extra = len(scaled), len(columns)
-    augmented = np.eye(size + extra, k=1)
-    augmented[:size, :size] = scaled
-    augmented[:size, size:] = np.transpose(columns)
-    return expm(augmented)[:size, -1]
+class Linearised:
+    """Exponential Rosenbrock 3(2), for steps of one size about one point.
+
+    It is exact for the linear part, however fast that is. What is left over is sampled early in
+    the step as well as at its end, since a fast transient can come and go in between.
+    """
+
+    def __init__(self, f: Derivative, t: float, h: float, x: Vector, dx: Vector, peak: Vector):
+        size = len(x)
+        with np.errstate(all="ignore"):
+            slopes = jacobian(f, t, x, dx, peak)
+            # The top rows of this matrix's exponential are phi_0 to phi_3 of h J.
+            augmented = np.eye(4 * size, k=size)
+            augmented[:size, :size] = h * slopes
+            stages = expm1_halvings(augmented)[:7:2]
+            moves = np.vstack([stage[:size, size : 3 * size] for stage in stages])
+            self._moves = moves * np.repeat([h, h * h], size)
+            self._correction = 2 * h * stages[0][:size, 3 * size :].T
+            forgotten = np.minimum(1.0, np.abs(stages[0].diagonal()[:size]))
+        self._tolerance = STIFF_TOLERANCES[0] + STIFF_TOLERANCES[1] * forgotten
+        self._h, self._slopes = h, slopes.T
+        self._shares = 0.25 ** np.arange(len(stages))[:, None]
+        self._delays = h * self._shares
+
+    def step(self, f: Derivative, t: float, x: Vector, dx: Vector, peak: Vector) -> Step:
+        h = self._h
+        nudge = 1e-4 * h
+        drift = [(later - now) / nudge for later, now in zip(f(t + nudge, *x), dx, strict=True)]
+        with np.errstate(all="ignore"):
+            moves = self._moves.dot((*dx, *drift)).reshape(-1, len(x))
+            points = moves + x
+            samples = zip(self._delays.tolist(), points.tolist(), strict=True)
+            rates = np.array([f(t + delay, *point) for (delay,), point in samples])
+            left_over = rates - dx - moves.dot(self._slopes) - self._delays * drift
+            corrections = (self._shares * left_over).dot(self._correction)
+            y = points[0] + corrections[0]
+            end = tuple(y.tolist())
+            dy = f(t + h, *end)
+            peaks = np.maximum(peak, np.abs(y))
+            allowed = ABSOLUTE_TOLERANCE + self._tolerance * peaks
+            sizes = np.abs(corrections)
+            # Slopes that are too steep, as when taken across a jump, would hold a state still
+            # and hide that too. Then a second correction is no smaller than the first.
+            surprise = dy - rates[0] - (y - points[0]).dot(self._slopes)
+            misled = np.abs(surprise.dot(self._correction)) > 0.2 * sizes[0]
+            error = float((np.maximum(sizes, h * np.abs(surprise) * misled) / allowed).max())
+        return end, dy, tuple(peaks.tolist()), error if error == error else 1e300
 
 
 def stiff(f: Derivative, t: float, h: float, x: Vector, dx: Vector, peak: Vector) -> Step:
-    """Exponential Rosenbrock 3(2). It is exact for the linear part, however fast that is."""
-    with np.errstate(all="ignore"):
-        slopes, rate = jacobian(f, t, x, dx, peak), np.array(dx)
-        nudge = 1e-4 * h
-        drift = (f(t + nudge, *x) - rate) / nudge
-        scaled = h * slopes
-        move = _phi_sum(scaled, [h * h * drift, h * rate])
-        remainder = f(t + h, *(x + move).tolist()) - rate - slopes @ move - h * drift
-        correction = _phi_sum(scaled, [2 * h * remainder, 0 * rate, 0 * rate])
-        y = x + move + correction
-        peaks = np.maximum(peak, np.abs(y))
-        error = np.max(np.abs(correction) / (ABSOLUTE_TOLERANCE + STIFF_TOLERANCE * peaks))
-    end = tuple(y.tolist())
-    return end, f(t + h, *end), tuple(peaks.tolist()), float(error) if error == error else 1e300
+    return Linearised(f, t, h, x, dx, peak).step(f, t, x, dx, peak)
 
 
 def transition(system: Any, h: float) -> Any:

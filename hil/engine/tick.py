@@ -15,6 +15,9 @@ from hil.engine.schedule import Schedule
 from hil.engine.timing import Rate
 from hil.engine.wire import listed
 
+# Nothing corrects a twin, so that of an unstable plant runs away. It must not fault the real one.
+_TWIN_LOST = 1e30
+
 
 def when_due(rate: Rate | None) -> str:
     return "" if rate is None or rate.every_tick else f"if {rate.variable('due')}:"
@@ -33,12 +36,7 @@ def output_lines(emitter: Emitter, emitters: Mapping[Node, Emitter], firing: boo
 
 
 def finiteness_terms(node: Node) -> list[str]:
-    return [
-        name if wire.spread else f"taint({name})"
-        for wire in node.wires
-        if wire.kind != "bool"
-        for name in wire.names
-    ]
+    return [name if wire.spread else f"taint({name})" for wire in node.wires for name in wire.names]
 
 
 class Tick:
@@ -49,7 +47,9 @@ class Tick:
         actuators: Sequence[Emitter],
         recorded: Sequence[Port],
         islands: Sequence[Island],
+        twins: Sequence[Port],
     ) -> None:
+        self.twins = twins
         self.emitters, self.recorded, self.islands = emitters, recorded, islands
         self.sensors, self.actuators = sensors, actuators
         self.schedule = Schedule(emitters, (port.node for port in recorded))
@@ -83,6 +83,8 @@ class Tick:
             code.add("expected = k + 1")
             for island in self.islands:
                 island.write_advance(code)
+            for twin in self.twins:
+                code.add(f"if abs({twin.wire.name}) > {_TWIN_LOST!r}: restart_twin()")
             code.add("return row")
 
     def _clocks(self, code: Listing, samples: list[str]) -> None:

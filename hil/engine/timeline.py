@@ -70,9 +70,15 @@ class Timeline:
             # The tick itself meets the same error, and names its first cause.
             with contextlib.suppress(ModelError):
                 store["seed"](k, *samples)
+            for solver in self._program.solvers:
+                solver.forget_peaks()
         elif deferred:
             raise ModelError(*deferred)
         return float(max(1, k - store["finished"]))
+
+    def keep_changes(self) -> None:
+        """A user's block has been changed on purpose, which waiting at row 0 must not undo."""
+        self._store["waiting_state"] = None
 
     def _wait(self) -> None:
         """However often row 0 is computed, it leaves the mark of one on users' blocks."""

@@ -80,7 +80,7 @@ class Tuning:
             if block in self._place:
                 settings[self._place[block]] = DiagramCopy.settings(block)
             else:
-                store["waiting_state"] = None
+                self._timeline.keep_changes()
             solvers |= dict.fromkeys(self._solvers[block])
         self.settings = tuple(settings)
         if setup:

@@ -54,8 +54,7 @@ def graph(program: Program) -> dict[str, Any]:
         names = [signal_name(part.name, i) for i in range(count)]
         for i, port in enumerate(ports):
             if port is not None:
-                if network.aliases.get(names[i], port) != port:
-                    names[i] = program.signals.name_of[port]
+                names[i] = program.signals.name_of[port]
                 origin[port] = (part.name, i, names[i])
         entry = {"name": part.name, "type": part.block.type, "inputs": len(part.inputs)}
         blocks.append(entry | {"outputs": names})

@@ -54,6 +54,16 @@ def test_twin_is_fed_what_was_applied_and_outlives_arming():
     assert run(engine, [51], 0.0)["twin.speed"] == pytest.approx(5 * (1 - np.exp(-2)))
 
 
+def test_twin_of_an_unstable_plant_starts_again_and_faults_nothing():
+    def build(bd):
+        plant = bd.LTI_SISO(1, [1, -500], name="plant")
+        fed(plant, fed(bd.GAIN(-900.0), plant))
+
+    twin = run(engine_of(build, replace={"plant": CUT}), 300, 0.1)["twin.speed"]
+    assert 1e30 < np.abs(twin).max() < 1e33
+    assert np.count_nonzero(twin == 0) > 10
+
+
 def test_tuning_and_taps_in_front_of_the_cut_reach_the_actuator():
     engine = engine_of(loop, replace={"plant": CUT})
     engine.set_params({"limit.max": 0.5})

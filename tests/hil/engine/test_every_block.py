@@ -1,5 +1,6 @@
 """Each of bdsim's blocks, beside `BDSim.run`."""
 
+import json
 import math
 
 import matplotlib.pyplot as plt
@@ -51,6 +52,9 @@ class Bench:
 
     def step(self):
         return self.bd.STEP(T=0.234, off=0.5, on=2.0)
+
+    def count(self):
+        return self.bd.STEP(T=0.45, off=0, on=2)
 
     def record(self):
         return fed(self.bd.DICT(["a", "b"]), self.wave(), self.step())
@@ -131,7 +135,7 @@ CASES = [
     case("FUNCTION", "wave", [math.sin, math.cos], nout=2),
     case("FUNCTION", "wave", lambda u, a, b=0: u * a + b, fargs=[2.0], fkwargs={"b": 1.0}),
     case("FUNCTION", "wave", lambda u: u > 0),
-    case("FUNCTION", "gate", lambda i: [5.0, 6.0, 7.0][i]),
+    case("FUNCTION", "count", lambda i: [5.0, 6.0, 7.0][i]),
     case("INTERPOLATE", "wave", **TABLE),
     case("INTERPOLATE", "wave", **TABLE, kind="cubic"),
     case("INTERPOLATE", "", x=[0, 0.45, 2], y=[1.0, 3, -1], time=True),
@@ -216,7 +220,16 @@ def test_every_block_of_bdsim_is_tested():
 
 @pytest.mark.parametrize(("kind", "inputs", "args", "kwargs"), CASES)
 def test_block_matches_bdsim(kind, inputs, args, kwargs):
-    assert_matches_bdsim(builder(kind, inputs, args, kwargs))
+    engine = assert_matches_bdsim(builder(kind, inputs, args, kwargs))
+
+    # Nothing changes if every parameter is written back and every signal is tapped.
+    meddled = engine.fork()
+    values = {name: engine.get_param(name) for name, p in engine.params.items() if p.mutable}
+    meddled.set_params(json.loads(json.dumps(values, allow_nan=False)))
+    for name in engine.signals:
+        meddled.tap(name, lambda value: value)
+    for k in (13, 14):
+        assert meddled.step(k) == pytest.approx(engine.step(k), abs=1e-6)
 
 
 @pytest.mark.parametrize(("kind", "inputs", "args", "kwargs"), SINKS)

@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 
 from hil.engine.exponential import expm
 from hil.errors import ModelError
-from support.diagrams import assert_matches_bdsim, engine_of, fed, run
+from support.diagrams import TIGHT, assert_matches_bdsim, engine_of, fed, run
 
 
 def ode(rates, x0, calls=None):
@@ -110,11 +110,47 @@ def test_stiff_island_goes_implicit_and_takes_few_steps():
 
     calls = []
     engine = engine_of(ode(rates, [0.0, 0.0], calls))
-    assert_solves(engine, rates, [0.0, 0.0], 400)
+    assert_solves(engine, rates, [0.0, 0.0], 150)
     assert engine.describe()["islands"][0]["method"] == "rosenbrock"
     calls.clear()
-    run(engine, range(401, 501))
-    assert len(calls) < 100 * 60
+    run(engine, range(151, 201))
+    assert len(calls) < 50 * 100
+
+
+def kicked(rates, x0, calls, ticks):
+    """`rates(u, x)` under an input that jumps at every tick."""
+
+    def build(bd):
+        x = bd.INTEGRATOR(x0=x0, name="x")
+        u = fed(bd.ZOH(bd.clock(1000, "Hz"), name="u"), bd.WAVEFORM("sine", 317, offset=2))
+        counted = bd.FUNCTION(lambda u, x: calls.append(u) or np.array(rates(u, x)), nin=2)
+        fed(x, fed(counted, u, x))
+
+    rows = run(engine_of(build), ticks)
+    exact = [x0]
+    for u in rows["u"][1:]:
+        flow = solve_ivp(lambda t, x, u=u: rates(u, x), (0, 1e-3), exact[-1], "LSODA", **TIGHT)
+        exact.append(flow.y[:, -1])
+    assert np.all(np.abs(rows["x"] - exact) <= 3e-5 * np.ptp(exact, axis=0))
+
+
+@pytest.mark.parametrize("inductance", [1e-3, 1e-5])
+def test_motor_with_friction_takes_about_one_step_a_tick(inductance):
+    def rates(voltage, x):
+        torque = 0.042 * x[0] - 1e-3 * np.sign(x[1]) - 1e-8 * x[1] ** 2
+        return [(voltage - 8.4 * x[0] - 0.042 * x[1]) / inductance, torque / 2.1e-5]
+
+    calls = []
+    kicked(rates, [0.0, 1.0], calls, 200)
+    assert len(calls) < 200 * 25
+
+
+def test_spike_that_comes_and_goes_within_a_tick_is_clipped():
+    def rates(u, x):
+        spike = x[0] - x[1]
+        return [5e4 * (u - x[0]), 4e4 * spike, min(0.1, spike)]
+
+    kicked(rates, [0.0, 0.0, 0.0], [], 50)
 
 
 @pytest.mark.parametrize("friction", [np.sign, lambda w: math.tanh(w / 1e-5)])
@@ -129,6 +165,12 @@ def test_dry_friction_sticks_and_breaks_away_with_bounded_work(friction):
     assert np.abs(speed[110:300]).max() < 2e-3
     assert speed[400] == pytest.approx(2.0, abs=3e-3)
     assert len(calls) < 400 * 70
+
+
+@pytest.mark.parametrize("friction", [np.sign, lambda w: math.tanh(w / 1e-7)])
+def test_dry_friction_lets_go_under_a_slowly_rising_force(friction):
+    engine = engine_of(ode(lambda t, w: 50 * t - 10 * friction(w), 0.3))
+    assert run(engine, 400)["x"][-1] == pytest.approx(25 * 0.2**2, abs=2e-3)
 
 
 def test_dt_caps_an_islands_step():

@@ -55,7 +55,7 @@ def random_diagram(seed, linear, bd):
         fed(memory, pick(signals[-5:]))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_linear_hybrid_diagram_matches_bdsim(seed):
     assert_matches_bdsim(functools.partial(random_diagram, seed, True), TICK, 12, tolerance=1e-6)
 

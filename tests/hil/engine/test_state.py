@@ -75,7 +75,8 @@ def test_snapshots_and_idle_taps_change_no_bit():
 
 def test_seed_fixes_all_randomness():
     def build(bd):
-        everything(bd)
+        clock = bd.clock(0.01)
+        fed(bd.ANOISE_S(clock, name="noisy"), hil.PRBS(clock, name="bits"))
         fed(bd.FUNCTION(lambda t: random.random() + np.random.rand(), name="dice"), bd.TIME())
 
     first, same, other, unseeded = (run(engine_of(build, seed=s), 60) for s in (1, 1, 2, None))
