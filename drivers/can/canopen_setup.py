@@ -63,9 +63,9 @@ def _parse(text: str, node_id: int) -> Any:
 
 def dictionary(eds: Path, node_id: int) -> Any:
     """Raises ValueError."""
-    # An indented line would be taken as the rest of the value above it.
-    lines = [line.strip() for line in read_text(eds).splitlines()]
     try:
+        # An indented line would be taken as the rest of the value above it.
+        lines = [line.strip() for line in read_text(eds).splitlines()]
         return _parse("\n".join(lines), node_id)
     except Exception as error:
         reason = " ".join(str(error).replace("'<???>'", eds.name).split())

@@ -64,6 +64,9 @@ class Link:
         """Since when frames have waited to be sent."""
         self.refused = False
         """The interface says that its transmit queue is full."""
+        self.writers: set[int] = set()
+        """The members that stream in every tick, from their arming to their stop."""
+        self._held: dict[int, tuple[Any, ...]] = {}
         self._members: dict[int, Member] = {}
         self._handlers: dict[int, tuple[Handler, ...]] = {}
         self._users: set[int] = set()
@@ -124,11 +127,17 @@ class Link:
             self._route()
             if not self._members:
                 self._post(("close",))
+                self._session, self.lost, self.blocked_since = 0, None, None
 
     def stream(self, owner: int, expires: float, frames: Sequence[Frame]) -> None:
-        """Send frames that are of no use after `expires`, or once newer ones exist."""
-        if not self._unsent:
-            self._post((STREAM, owner, frames, expires))
+        """Send frames that are of no use after `expires`, or once newer ones exist.
+
+        Those of all `writers` go together, since waking the adapter process is most of the cost.
+        """
+        held, writers = self._held, self.writers
+        held[owner] = STREAM, owner, frames, expires
+        if owner not in writers or held.keys() >= writers:
+            self._send_held()
 
     def command(self, owner: int, frames: Sequence[Frame]) -> None:
         """Send each of these, in order."""
@@ -136,6 +145,8 @@ class Link:
 
     def stop(self, owner: int, frames: Sequence[Frame]) -> None:
         """Drop all that the owner has queued, end its job, and send these ahead of the rest."""
+        self.writers.discard(owner)
+        self._held.pop(owner, None)
         self._post((STOP, owner, frames))
 
     def ask(self, what: str, *arguments: Any, within_s: float) -> Generator[None, None, Any]:
@@ -166,6 +177,8 @@ class Link:
         self.polled = now
         if self._unsent:
             self._flush()
+        if self._held:
+            self._send_held()
         handlers = self._handlers
         for stamp, ident, data in self._records():
             for handler in handlers.get(ident, ()):
@@ -209,8 +222,13 @@ class Link:
                 self._handlers[ident] = (*self._handlers.get(ident, ()), handler)
         self._post(("watch", frozenset(self._handlers)))
 
-    def _post(self, message: tuple[Any, ...]) -> None:
-        self._unsent += messages.pack(message)
+    def _send_held(self) -> None:
+        if not self._unsent:
+            self._post(*self._held.values())
+        self._held.clear()
+
+    def _post(self, *batch: tuple[Any, ...]) -> None:
+        self._unsent += messages.pack(batch)
         self._flush()
 
     def _flush(self) -> None:

@@ -32,8 +32,8 @@ class Survey(NamedTuple):
     error_frames: int
 
 
-def pack(message: tuple[Any, ...]) -> bytes:
-    body = pickle.dumps(message)
+def pack(batch: tuple[tuple[Any, ...], ...]) -> bytes:
+    body = pickle.dumps(batch)
     return _LENGTH.pack(len(body)) + body
 
 
@@ -44,6 +44,6 @@ def unpack(buffer: bytearray) -> list[tuple[Any, ...]]:
         end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
         if len(buffer) < end:
             break
-        messages.append(pickle.loads(buffer[_LENGTH.size : end]))
+        messages.extend(pickle.loads(buffer[_LENGTH.size : end]))
         del buffer[:end]
     return messages

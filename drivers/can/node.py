@@ -90,6 +90,7 @@ class CanNode(Driver[C]):
             raise DeviceFault(*self._queue_full())
         yield from self._enable()
         self._driving, self._forgiven_until = True, 0.0
+        self.link.writers.add(self._owner)
 
     def write(self, now: float, *values: float) -> None:
         if not values:

@@ -59,6 +59,10 @@ class Port:
         return self._slcan is None or self._slcan.has_room
 
     @property
+    def may_send(self) -> bool:
+        return self._slcan is None or self._slcan.has_room or self._slcan.may_probe
+
+    @property
     def refusing(self) -> bool:
         return self._slcan is not None and self._slcan.refusing
 
@@ -182,7 +186,7 @@ class Port:
         if _BUS_OFF.search(str(error)):
             raise self._bus_off() from None
         cause = error.__cause__ or error
-        if isinstance(cause, serial.SerialTimeoutException):
+        if isinstance(cause, serial.SerialTimeoutException | BlockingIOError):
             return
         # The port of an slcan adapter fails with OSError, SerialException or termios.error.
         if (

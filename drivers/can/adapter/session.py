@@ -134,7 +134,7 @@ class Session:
                 if self._waiting_since is not None:
                     port.purge()
             self._waiting_since = self._waiting_since or time.monotonic()
-            if entry.stops or port.has_room:
+            if entry.stops or port.may_send:
                 self._refused = not port.send(entry.frame)
                 if not self._refused:
                     self.outbox.sent(entry)

@@ -6,7 +6,9 @@ byte that is not ASCII raises for ever. It also ignores what the adapter says of
 
 from __future__ import annotations
 
+import os
 import re
+import select
 import time
 from collections import deque
 from typing import Any
@@ -23,6 +25,7 @@ _STATES = {b"a": "active", b"w": "warning", b"p": "passive", b"b": "off"}
 _LONGEST_LINE = 160
 _TIMESTAMP_DIGITS = 4
 _WINDOW = 32
+_PROBES, _PROBE_S = 4, 0.05
 _ENOUGH = 8
 
 
@@ -50,6 +53,7 @@ class SlcanFilter:
         self._acks = self._unacknowledged = 0
         self._refusals: deque[float] = deque(maxlen=_ENOUGH)
         self._cut_short = False
+        self._written_at = 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._port, name)
@@ -58,6 +62,12 @@ class SlcanFilter:
     def has_room(self) -> bool:
         """Frames in the port's buffers cannot be recalled. Not all adapters acknowledge."""
         return self._acks < _ENOUGH or self._unacknowledged < _WINDOW
+
+    @property
+    def may_probe(self) -> bool:
+        """The acknowledgements may only have been lost, and one more frame would show it."""
+        due = time.monotonic() - self._written_at > _PROBE_S
+        return due and self._unacknowledged < _WINDOW + _PROBES
 
     @property
     def refusing(self) -> bool:
@@ -80,7 +90,14 @@ class SlcanFilter:
         line = b"\r" + line if self._cut_short else line
         self._cut_short = True
         self._unacknowledged += 1
-        self._port.write(line)
+        self._written_at = time.monotonic()
+        if (file := getattr(self._port, "fd", None)) is None:
+            self._port.write(line)
+        # pyserial would also report a timeout for a line that went out while this process waited.
+        elif not select.select([], [file], [], self.write_timeout)[1] or os.write(file, line) < len(
+            line
+        ):
+            raise BlockingIOError
         self._cut_short = False
 
     def reset_output_buffer(self) -> None:

@@ -34,7 +34,7 @@ class Uplink:
 
     def tell(self, *message: Any) -> None:
         with self._lock, suppress(OSError):
-            self._parent.sendall(messages.pack(message))
+            self._parent.sendall(messages.pack((message,)))
         self.frame(0.0, DOORBELL, b"")
 
     def _keep_newest(self) -> None:

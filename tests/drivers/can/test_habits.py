@@ -1,0 +1,212 @@
+"""The awkward habits of each make, and how its driver deals with them."""
+
+import math
+import re
+import struct
+
+import pytest
+
+from hil.drivers.can.codecs import cia402, moteus, odrive, vesc
+from hil.drivers.can.frames import FD
+from hil.drivers.contract import DeviceFault, DeviceLost
+from support.can_bench import PROFILES, TICK_S, device, profile_of
+
+
+def edited_eds(folder, pattern, replacement):
+    text, count = re.subn(pattern, replacement, (PROFILES / "can_drive.eds").read_text())
+    assert count == 1
+    (folder / "drive.eds").write_text(text)
+    return str(folder / "drive.eds")
+
+
+def test_any_frame_feeds_an_odrive_watchdog(bench_of):
+    bench = bench_of("odrive").open().arm()
+    for _ in range(10):
+        bench.link.put(odrive.request(0, odrive.ESTIMATES))
+        bench.wait(0.1)
+    assert bench.driven
+    bench.wait(0.3)
+    assert not bench.driven
+
+
+def test_odrive_is_sent_nothing_outside_write(bench_of):
+    bench = bench_of("odrive").open()
+    bench.link.sent.clear()
+    bench.run(1)
+    bench.driver.diagnose()
+    assert bench.link.sent == []
+    assert min(bench.driver.stamps) > bench.link.now - 0.02
+
+
+def test_odrive_that_missed_its_stop_is_told_again(bench_of):
+    bench = bench_of("odrive", timeout_ms=5000).open().arm()
+    bench.inject("silent")
+    bench.driver.make_safe("coast")
+    bench.inject("mend")
+    assert bench.driven
+    bench.run(0.15)
+    assert not bench.driven
+
+
+@pytest.mark.parametrize(("firmware", "name"), [(0.5, "INVALID_STATE"), (0.6, "NOT_CALIBRATED")])
+def test_uncalibrated_odrive_is_not_armed(bench_of, firmware, name):
+    bench = bench_of("odrive", firmware=firmware).open()
+    bench.emulator.calibrated = False
+    with pytest.raises(DeviceFault, match=name):
+        bench.arm()
+
+
+def test_odrive_without_estimates_names_the_setting(bench_of):
+    bench = bench_of("odrive")
+    bench.emulator._due["estimates"] = math.inf
+    with pytest.raises(DeviceFault, match="encoder_msg_rate_ms"):
+        bench.open()
+
+
+def test_vesc_timeout_does_not_latch(bench_of):
+    bench = bench_of("vesc").open().arm()
+    bench.run(0.1, 0.01)
+    bench.wait(0.3)
+    assert not bench.driven
+    bench.link.put(vesc.set_point(10, vesc.SET_CURRENT, 1))
+    assert bench.driven
+
+
+@pytest.mark.parametrize(("real_s", "said"), [(math.inf, "turned off"), (1, "of 1000 ms")])
+def test_vesc_whose_timeout_is_not_the_stated_one_is_not_armed(bench_of, real_s, said):
+    bench = bench_of("vesc")
+    bench.emulator.timeout_s = real_s
+    with pytest.raises(DeviceFault, match=said) as raised:
+        bench.open().arm()
+    assert raised.value.cause == "no_timeout"
+
+
+def test_vesc_that_answers_no_questions_runs_on_the_stated_timeout(bench_of):
+    bench = bench_of("vesc")
+    bench.emulator._answer = lambda *_: None
+    assert bench.open().driver.test_timeout().level == "warn"
+    bench.arm().run(1, 0.01)
+    assert bench.driven
+
+
+def test_vesc_tachometer_is_unwrapped(bench_of):
+    bench = bench_of("vesc").open()
+    for steps in (2**30, 2**31 - 1, -(2**31) + 41):
+        bench.link.arrive((vesc.ident(10, vesc.STATUS_5), struct.pack(">ihh", steps, 240, 0)))
+    bench.driver.read(bench.link.now + 1e-6)
+    assert bench.value("position") == pytest.approx((2**31 + 41) / 42 * math.tau, abs=1e-3)
+
+
+@pytest.mark.parametrize(("make", "changes"), [("vesc", {"brake_current": 5}), ("moteus", {})])
+def test_drive_brakes_when_asked(bench_of, make, changes):
+    bench = bench_of(make, **changes).open().arm()
+    bench.run(0.1, 0.05)
+    bench.driver.make_safe("brake")
+    assert bench.motor.mode == "brake"
+    bench.arm().run(0.05, 0.05)
+    assert bench.driven
+
+
+def test_moteus_goes_to_zero_when_no_position_is_given(bench_of):
+    bench = bench_of("moteus", "target_velocity").open()
+    bench.inject("turn", 20.0)
+    bench.arm().run(0.5, 0.0)
+    assert bench.motor.position == pytest.approx(20.0)
+    for _ in range(20):
+        bench.link.put((FD | 1, moteus.set_mode(moteus.POSITION_MODE)))
+        bench.wait(0.05)
+    assert bench.motor.position == pytest.approx(0.0, abs=0.1)
+
+
+def test_canopen_drive_that_would_ignore_a_lost_heartbeat_is_not_armed(bench_of, tmp_path):
+    eds = edited_eds(tmp_path, r"(option code\n.*\nAccessType=)rw", r"\1ro")
+    bench = bench_of("cia402", eds=eds, stops_on_lost_heartbeat=True).open()
+    with pytest.raises(DeviceFault, match="its reaction in 0x6007 is 0") as raised:
+        bench.arm()
+    assert raised.value.cause == "no_timeout"
+
+
+def test_canopen_drive_whose_reaction_cannot_be_read_needs_it_stated(bench_of, tmp_path):
+    eds = edited_eds(tmp_path, r"\[6007\]", "[2007]")
+    with pytest.raises(DeviceFault, match="stops_on_lost_heartbeat"):
+        bench_of("cia402", eds=eds).open().arm()
+    assert bench_of("cia402", eds=eds, stops_on_lost_heartbeat=True).open().arm().driven
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "said"),
+    [
+        ("DefaultValue=0x380", "DefaultValue=0x180", "no cyclic synchronous mode for torque"),
+        (r"(Producer heartbeat time\n.*\nAccessType=)rw", r"\1ro", "refuses object 0x1017"),
+    ],
+)
+def test_canopen_setup_says_what_the_drive_refused(bench_of, tmp_path, pattern, replacement, said):
+    with pytest.raises(DeviceFault, match=said):
+        bench_of("cia402", eds=edited_eds(tmp_path, pattern, replacement)).open()
+
+
+def test_canopen_drive_that_restarts_must_be_opened_again(bench_of):
+    bench = bench_of("cia402").open()
+    bench.inject("reset")
+    bench.wait(1.1)
+    with pytest.raises(DeviceLost, match="restarted"):
+        bench.run(TICK_S)
+
+
+def test_canopen_drives_share_one_sync_after_both_set_points(bench_of):
+    bench = bench_of(profile_of({"a": device("cia402"), "b": device("cia402", node_id=2)})).open()
+    bench.run(0.1)
+    bench.link.sent.clear()
+    bench.run(2 * TICK_S)
+    assert [ident for ident, _ in bench.link.sent] == [0x201, 0x202, cia402.SYNC] * 2
+
+
+def test_canopen_position_crosses_the_end_of_its_counter(bench_of):
+    bench = bench_of("cia402", "target_velocity")
+    bench.inject("turn", (2**31 - 100) / 4096 * math.tau)
+    bench.open().arm().run(0.3, 50.0)
+    assert bench.value("position") * 4096 / math.tau > 2**31
+    assert bench.value("position") == pytest.approx(bench.motor.position, abs=0.5)
+
+
+def test_dbc_counter_counts_and_node_id_shifts_the_identifiers(bench_of):
+    bench = bench_of("dbc", node_id=3).open().arm()
+    bench.run(0.2, -0.01)
+    idents, data = zip(*bench.link.sent[-20:], strict=True)
+    assert set(idents) == {1027}
+    assert {frame[:3] for frame in data} == {struct.pack("<hB", -100, 1)}
+    assert [frame[3] for frame in data] == [(data[0][3] + n) % 16 for n in range(20)]
+
+
+SERVO = """VERSION ""
+BU_: Host Servo
+BO_ 2147484160 Order: 4 Host
+ SG_ Kind M : 7|8@0+ (1,0) [0|0] "" Servo
+ SG_ Angle m2 : 15|16@0- (0.01,0) [0|0] "rad" Servo
+BO_ 2147484161 Report: 4 Servo
+ SG_ Angle : 7|16@0- (0.01,0) [0|0] "rad" Host
+VAL_ 2147484160 Kind 0 "Off" 2 "Go" 9 "Reset" ;
+"""
+
+
+def test_dbc_takes_multiplexed_big_endian_extended_messages(bench_of, tmp_path):
+    (tmp_path / "servo.dbc").write_text(SERVO)
+    keys = device(
+        "dbc",
+        dbc=str(tmp_path / "servo.dbc"),
+        inputs={"position": "Report.Angle"},
+        outputs={"target_position": "Order.Angle"},
+        safe={"Order.Kind": "Off"},
+        armed={"Order.Kind": "Go"},
+        reset={"Order.Kind": "Reset"},
+        counters=None,
+        faults=None,
+    )
+    profile = profile_of({"motor": keys}, "target_position", ["position"])
+    bench = bench_of(profile).open().arm()
+    bench.run(0.6, 2.58)
+    assert bench.link.sent[-1][1] == bytes([2, 1, 2, 0])
+    assert bench.value("position") == pytest.approx(2.58, abs=0.02)
+    bench.driver.clear()
+    assert [data[0] for _, data in bench.link.sent[-2:]] == [0, 9]
+    assert not bench.driven

@@ -1,0 +1,149 @@
+"""CAN drivers joined straight to their emulators, on a fake clock, with no adapter between."""
+
+import pkgutil
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+from hil.document import Document, dump_yaml
+from hil.drivers.can.frames import EXTENDED, ID_MASK
+from hil.drivers.can.link import Link
+from hil.drivers.can.messages import COMMAND, STOP, STREAM, Survey
+from hil.drivers.emulation.bench import Bench
+from hil.drivers.registry import config_class, load_profile
+from hil.drivers.standalone import make_driver
+from hil.profile import parse_profile
+from hil.profile.loading import shipped
+
+MAKES = ("odrive", "vesc", "cia402", "moteus", "dbc")
+PROFILES = shipped()["can_sim"].parent
+TICK_S = 0.005
+
+
+def device(make, **changes):
+    """The keys of a shipped profile's device. None takes a key away."""
+    keys = Document.read(shipped()[f"can_{make}"], "profile").data["devices"]["motor"] | changes
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def profile_of(devices, channel="torque", reads=("velocity", "position", "current")):
+    data = {
+        "devices": devices,
+        "sensors": {f"{d}_{c}": {"channel": f"{d}.{c}"} for d in devices for c in reads},
+        "actuators": {d: {"channel": f"{d}.{channel}", "min": -1, "max": 1} for d in devices},
+    }
+    document = Document.parse(dump_yaml(data), "bench.yaml")
+    profile = parse_profile(document, config_class, PROFILES / "bench.yaml")
+    return replace(profile, twin=load_profile("can_sim"))
+
+
+class DirectLink(Link):
+    def __init__(self, bench):
+        super().__init__("can0")
+        self.now = 100.0
+        self.sent = []
+        self.bench = bench
+        self.wire = next(iter(bench.emulators.values())).wire
+        self.wire.transmit = self.arrive
+        self._arrived, self._lengths, self._job = [], {}, None
+
+    def clock(self):
+        return self.now
+
+    def sleep(self, duration_s):
+        self.now += duration_s
+        self.bench.poll(self.now)
+
+    def prepare(self, *_):
+        pass
+
+    def put(self, frame):
+        self.sent.append(frame)
+        for hear in self.wire.nodes:
+            hear(*frame)
+        self.bench.poll(self.now)
+
+    def arrive(self, frame):
+        ident, data = frame[0] & (ID_MASK | EXTENDED), frame[1]
+        self._arrived.append((self.now, ident, data))
+        self._lengths[ident] = len(data)
+        if self._job:
+            self._job.listener(ident, data)
+
+    def _start(self):
+        pass
+
+    def _records(self):
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def _post(self, *batch):
+        for message in batch:
+            self._carry_out(message)
+
+    def _carry_out(self, message):
+        what = message[0]
+        if what in (STREAM, COMMAND, STOP):
+            for frame in message[2]:
+                self.put(frame)
+        elif what == "open":
+            self._arrived.clear()
+            self._take("opened", message[1])
+        elif what == "survey":
+            self._take("answer", message[1], Survey(self._lengths, None, 0, 0))
+        elif what == "job":
+            self._job = SimpleNamespace(send=self.put)
+            answer = pkgutil.resolve_name(message[3])(self._job, *message[4])
+            self._job = None
+            self._take("answer", message[1], answer)
+
+
+class CanBench:
+    """`driver`, `emulator` and `motor` are those of the first device."""
+
+    def __init__(self, profile, folder: Path):
+        self.log = []
+        self.bench = Bench(profile, folder, self.log.append)
+        self.link = DirectLink(self.bench)
+        shared = {("can", "can0"): self.link}
+        self.drivers = [make_driver(profile, name, TICK_S, shared) for name in profile.devices]
+        self.driver = self.drivers[0]
+        self.emulator = self.bench.emulators[self.driver.usage.name]
+        self.motor = self.emulator.shaft.motor
+        self.link.sleep(0.2)
+        for driver in self.drivers:
+            driver.prepare()
+
+    @property
+    def driven(self):
+        return self.motor.mode not in ("coast", "brake")
+
+    def open(self):
+        for driver in self.drivers:
+            for _ in driver.open():
+                self.link.sleep(TICK_S)
+        return self
+
+    def arm(self):
+        for _ in self.driver.arm():
+            self.link.sleep(TICK_S)
+            self.driver.read(self.link.now)
+        return self
+
+    def run(self, duration_s, *values):
+        """Tick: write these values to the first device, and rest whatever gets none."""
+        for _ in range(round(duration_s / TICK_S)):
+            self.link.sleep(TICK_S)
+            for driver in self.drivers:
+                driver.read(self.link.now)
+                driver.write(self.link.now, *(values if driver is self.driver else ()))
+
+    def wait(self, duration_s):
+        for _ in range(round(duration_s / TICK_S)):
+            self.link.sleep(TICK_S)
+
+    def inject(self, mishap, value=0.0):
+        self.bench.inject(self.driver.usage.name, mishap, value)
+
+    def value(self, channel):
+        return self.driver.values[list(self.driver.config.reads()).index(channel)]
