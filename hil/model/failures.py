@@ -14,6 +14,7 @@ from bdsim.exceptions import BlockCreationError, BlockRuntimeError
 
 from hil.errors import InputError, suggest
 from hil.model.headless import ORIGIN, Headless, is_library
+from hil.model.library import builtin_blocks
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -76,10 +77,12 @@ class _Failure:
 
     def _wiring(self, diagram: BlockDiagram) -> str | None:
         blocks = {str(block): block for block in diagram.blocklist}
-        if found := re.search(r"error connecting wire (.*)", self.printed):
+        if found := re.search(r"error connecting wire (.*) \((.*)\): (.*)", self.printed):
+            file, _, line = found[2].rpartition(":")
+            place = f"{self.place}:{line}" if self.path and file == self.path.name else self.place
             return (
-                f"{self.place}: cannot connect the wire {found[1].rstrip('.')}. "
-                "Each input takes exactly one wire; add signals with a SUM."
+                f"{place}: cannot connect {found[1]}: {found[3].rstrip('.')}. "
+                "Check the port numbers. Each input takes exactly one wire."
             )
         if found := re.search(r"input (\d+) of subsystem (.*) is not connected", self.printed):
             return self._unconnected(diagram.subsystems[found[2]], found[1])
@@ -115,7 +118,7 @@ class _Failure:
         if isinstance(root, ModuleNotFoundError):
             return f"{text}. Install it, or put it beside the model."
         if kind := self._unknown_block(root):
-            remedy = suggest(kind, sorted(BDSim._blocklibrary or ()), "Block types")
+            remedy = suggest(kind, sorted(BDSim._blocklibrary or builtin_blocks()), "Block types")
             return f"bdsim has no block {kind}, or its toolbox is not installed. {remedy}"
         what = text if isinstance(root, InputError) else f"{type(root).__name__}: {text}"
         return f"{self._doing()}{what.rstrip(': ')}. Correct the model there."

@@ -23,6 +23,7 @@ from bdsim import BDSim, BlockDiagram
 # Importing the engine makes PIDs keep the arguments of terms whose gain is 0.
 import hil.engine  # noqa: F401
 from hil.blocks import Sensor
+from hil.model.library import new_simulator
 
 #: The attribute under which a block keeps the file and line that made it.
 ORIGIN = "_hil_origin"
@@ -122,7 +123,7 @@ class Headless:
         return "".join(self._noise)
 
     def new_diagram(self) -> BlockDiagram:
-        return BDSim().blockdiagram()
+        return new_simulator().blockdiagram()
 
     def until_run(self, code: Callable[[], Any]) -> Any:
         """Call the user's code, which ends early if it calls `run`."""

@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 import numpy as np
+from bdsim import BDSim
 
 import hil.blocks
 from hil.errors import InputError, suggest
@@ -24,8 +25,8 @@ _lines = itertools.count()
 
 @functools.cache
 def _bdsim() -> Any:
-    with Headless() as bdsim:
-        return bdsim.new_diagram().runtime
+    with Headless():
+        return BDSim()
 
 
 def block_kinds() -> list[str]:

@@ -79,7 +79,7 @@ def converse(shell: Interpreter) -> None:
         shell.interrupted = True
 
     prompt: PromptSession[str] = PromptSession(
-        "hil> ", completer=Names(shell), bottom_toolbar=status
+        "hil> ", completer=Names(shell), complete_while_typing=False, bottom_toolbar=status
     )
     print("Tab completes, :help lists the commands, and Ctrl-D leaves.")
     while not shell.finished:

@@ -22,7 +22,7 @@ import numpy as np
 
 from hil.analysis.metrics import step_metrics, usual_reference
 from hil.analysis.rows import find_columns
-from hil.bundle import STATES, BundleWriter, open_bundle
+from hil.bundle import ROW_HEAD, STATES, BundleWriter, open_bundle
 from hil.errors import InputError, suggest
 from hil.model import load_model
 from hil.runner.loop.loop import last_tick
@@ -36,6 +36,7 @@ from hil.runner.sweep.running import Plan, Result
 
 MOST_CASES = 100_000
 _ROWS_AT_ONCE = 4096
+_EXECUTION = ROW_HEAD.index("execution_us")
 # Threads would share the global random generators, and gain nothing under the interpreter lock.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -139,7 +140,9 @@ def _record(rig: Rig, case: RunOptions, folder: Path) -> tuple[CheckResult, ...]
     began, ticks, rows = time.monotonic(), 0, []
     going = True
     while going:
+        now = time.monotonic()
         rows.append(rig.tick(0.0))
+        rows[-1][_EXECUTION] = (time.monotonic() - now) * 1e6
         going = rig.k <= last and not (rig.finished or rig.engine.stopped)
         if len(rows) == _ROWS_AT_ONCE or not going:
             chunk = np.array(rows, "<f8")

@@ -9,7 +9,9 @@ import pytest
 import hil
 from hil.engine import Engine
 from hil.errors import InputError
+from hil.examples.speed_loop import build as speed_loop
 from hil.model import load_model
+from hil.model.library import builtin_blocks
 
 BUILD = """\
 def build(bd):
@@ -157,6 +159,15 @@ def test_block_may_divide_by_a_measurement():
     assert engine.step(0, 4.0) == (4.0, 0.25)
 
 
+def test_build_function_has_all_of_bdsims_blocks_without_its_scan(monkeypatch):
+    scanned = bdsim.BDSim(sysargs=False, graphics=False, quiet=True)
+    classes = {name: scanned._resolve_block_class(name) for name in scanned._blocklibrary}
+    assert {name: entry["class"] for name, entry in builtin_blocks().items()} == classes
+    monkeypatch.setattr(bdsim.BDSim, "_blocklibrary", None)
+    assert "pid" in load_model(speed_loop).diagram.subsystems
+    assert bdsim.BDSim._blocklibrary is None
+
+
 LOOP = """\
     total = bd.SUM("++", name="total")
     back = bd.GAIN(0.5, name="back")
@@ -180,7 +191,7 @@ BROKEN = {
         BUILD + "    bd.connect(one, bd.PID(P=1.0, name='pid')[0])\n",
         'model.py:5: input 1 of block "pid" is not',
     ),
-    "two wires": (BUILD + "    bd.connect(one, gain)\n", "model.py: .*gain.*exactly one wire"),
+    "two wires": (BUILD + "    bd.connect(one, gain)\n", "model.py:5: .*gain.*exactly one wire"),
     "no such port": (BUILD + "    bd.connect(one[3], bd.GAIN())\n", r"model.py.*one\b"),
     "same name": (BUILD + "    bd.TIME(name='one')\n", r"model.py:5: .*\bone\b"),
     "loop": (BUILD + LOOP, "model.py:5: algebraic loop: total -> back -> total"),
