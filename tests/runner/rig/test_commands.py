@@ -159,7 +159,7 @@ def test_a_scrub_goes_on_from_the_past_on_a_new_branch():
 
 def test_the_history_is_bounded():
     run = bench(SIM, history_s=1.0).tick(3000)
-    assert "history runs from 1.75 s" in run.send("scrub", t=1.0)["message"]
+    assert "history runs from 2 s" in run.send("scrub", t=1.0)["message"]
 
 
 def test_a_swap_to_real_opens_between_ticks_and_leaves_the_run_disarmed():
