@@ -50,6 +50,12 @@ def test_square_wave_is_not_taken_for_its_own_inverse_half_a_period_later():
     assert_recovered(fitted(t, u, simulate(t, u, friction=0.5)[0]))
 
 
+def test_loss_that_could_be_either_is_called_friction():
+    t, u = staircase([0, 2, 4, 6])
+    found = fitted(t, u, simulate(t, u, dead_band=0.5)[0] + noise(0.2, t))
+    assert (found.motor.friction, found.motor.dead_band) == pytest.approx((0.5, 0), abs=0.02)
+
+
 def test_log_that_begins_at_the_step_is_fitted():
     assert_recovered(fitted(T, STEADY, simulate(T, STEADY)[0] + noise(0.5, T)))
 

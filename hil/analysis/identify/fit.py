@@ -224,6 +224,11 @@ def _simplest(problem: _Problem, linear: _Solution) -> _Solution:
             for chosen in itertools.combinations(terms, count)
         ]
         rival = min(tried, key=lambda solution: solution.cost)
+        # A motor that never stops again shows no difference; friction is the likelier of the two.
+        as_friction = tuple(name.replace("dead_band", "friction") for name in rival.free)
+        for other in tried:
+            if other.free == as_friction and _evidence(other.cost, rival) < _EVIDENCE:
+                rival = other
         if _evidence(best.cost, rival) > _EVIDENCE * (len(rival.free) - len(best.free)):
             best = rival
         elif count > 1 or correlation_length(best.residuals) < 2:
