@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from hil.engine.steppers import Derivative, Stepper, Vector
 from hil.errors import ModelError
 
 _SHORTEST_STEP = 1e-13
+_SHORTEST_FIXED_STEP = 1e-7
 # A stiff step costs about as much as this many explicit ones.
 _STIFF_COST = 30
 _WORTH_A_SHORTCUT = 6
@@ -27,6 +28,20 @@ _CHATTER_AFTER = 120
 _CALM_STEPS = 32
 # A trial step may stray outside a function's domain. A state that really does so is a fault.
 _FAILURES_ALLOWED = 12
+
+
+class Chatter(NamedTuple):
+    """Fixed steps, for as long as a switch flips faster than error control could follow."""
+
+    step: float
+    # An error above this is not the switch's doing.
+    largest_error: float
+    smooth_steps: int
+
+    def after(self, error: float) -> Chatter | None:
+        smooth = self.smooth_steps + 1 if error <= 1.0 else 0
+        over = smooth >= _CALM_STEPS or error > self.largest_error
+        return None if over else Chatter(self.step, self.largest_error, smooth)
 
 
 class Solver:
@@ -65,7 +80,7 @@ class Solver:
                 stiff = rate * self.tick > 3 * _STIFF_COST
             except ModelError:
                 pass
-        memory = (self.tick, peak, stiff, 0.0, 0, None)
+        memory = (self.tick, peak, stiff, None, None)
         return slots | {self._memory: memory, self._shortcut: (None, 0, 0)}
 
     def slots(self) -> dict[str, Any]:
@@ -176,8 +191,8 @@ class Solver:
                     return
             wait, patience = patience, min(2 * patience + 1, _LONGEST_WAIT)
         attempts = self._integrate(t, self.tick)
-        linearised, (_, peak, stiff, rough, *_) = None, store[self._memory]
-        costly = (stiff or attempts >= _WORTH_A_SHORTCUT) and not rough
+        linearised, (_, peak, stiff, chatter, *_) = None, store[self._memory]
+        costly = (stiff or attempts >= _WORTH_A_SHORTCUT) and not chatter
         if costly and not wait and self.max_step >= self.tick:
             x, end = tuple([store[name] for name in names]), t + self.tick
             with contextlib.suppress(ModelError):
@@ -189,8 +204,7 @@ class Solver:
         store, crossings, names = self.store, self.crossings, self.island.x
         f: Derivative = store[self._deriv]
         limits = store[self._limits]
-        # `rough` is the fixed step that is taken while a switch chatters, else 0.
-        h, peak, stiff, rough, calm, signs = store[self._memory]
+        h, peak, stiff, chatter, signs = store[self._memory]
         x = tuple([store[name] for name in names])
         if crossings:
             x, signs = crossings.settle(start, start + 0.5 * span, x, signs)
@@ -199,14 +213,14 @@ class Solver:
         while done < span:
             t, left = start + done, span - done
             attempts += 1
-            if attempts % _STIFF_COST == 0 and not rough:
+            if attempts % _STIFF_COST == 0 and not chatter:
                 self._check_progress(t, attempts, span)
                 point = (f, t, x, dx, peak)
                 if not stiff and self._is_stiff(min(_STIFF_COST * h, span), point):
                     stiff, h = True, _STIFF_COST * h
-                elif attempts % _CHATTER_AFTER == 0 and (rough := self._rough_step(h, point)):
-                    stiff, calm = False, 0
-            size = min(rough or h, self.max_step)
+                elif attempts % _CHATTER_AFTER == 0 and (chatter := self._chatter(h, point)):
+                    stiff = False
+            size = min(chatter.step if chatter else h, self.max_step)
             size = left if size > left * 0.999999 else size
             stepper = steppers.stiff if stiff else self._explicit
             try:
@@ -215,12 +229,11 @@ class Solver:
                 failures += 1
                 if failures > _FAILURES_ALLOWED:
                     raise
-                h, rough = 0.1 * size, 0.0
+                h, chatter = 0.1 * size, None
                 continue
-            if rough:
-                calm = calm + 1 if error <= 1.0 else 0
-                h, rough = rough, rough if calm < _CALM_STEPS else 0.0
-            else:
+            if chatter:
+                h, chatter = chatter.step, chatter.after(error)
+            if not chatter:
                 factor = 0.9 * (error + 1e-10) ** (-1 / 3 if stiff else -0.2)
                 if error > 1.0 and size > _SHORTEST_STEP:
                     h = size * max(0.1, factor)
@@ -248,7 +261,7 @@ class Solver:
             rate = steppers.fastest_rate(f, start, x, f(start, *x), peak)
             stiff = rate * min(h, self.tick) > _STIFF_COST / 3
         store.update(zip(names, x, strict=True))
-        store[self._memory] = (h, peak, stiff, rough, calm, signs)
+        store[self._memory] = (h, peak, stiff, chatter, signs)
         return attempts
 
     def _check_progress(self, t: float, attempts: int, span: float) -> None:
@@ -277,20 +290,23 @@ class Solver:
             return False
         return fast and self._error(steppers.stiff, size, point) <= 1.0
 
-    def _rough_step(self, h: float, point: tuple[Any, ...]) -> float:
-        """The step to take without error control if a switch is chattering, else 0.
-
-        Across a jump the error is in proportion to the step; otherwise it goes as its fifth power.
-        """
+    def _chatter(self, h: float, point: tuple[Any, ...]) -> Chatter | None:
+        """Across a jump the error goes as the step, and otherwise as its fifth power."""
+        f, t, x, _, peak = point
+        # A slope taken across the jump is no rate, so look a little to one side.
+        aside = tuple(v + 1e-5 * math.e ** (i % 3) * max(peak[i], 1e-3) for i, v in enumerate(x))
+        try:
+            rate = steppers.fastest_rate(f, t, aside, f(t, *aside), peak)
+        except ModelError:
+            rate = 0.0
         size = min(self.tick, 1e-3) / 8
-        for _ in range(3):
-            if size < 2 * h:
-                break
-            short = self._error(self._explicit, size / 4, point)
-            if short > 1.0 and self._error(self._explicit, size, point) < 40 * short:
-                return size
-            size /= 4
-        return 0.0
+        size = min(size, 1.5 / rate) if rate else size
+        if size < max(2 * h, _SHORTEST_FIXED_STEP):
+            return None
+        short, full = (self._error(self._explicit, share * size, point) for share in (0.25, 1.0))
+        if short > 1.0 and full < 40 * short:
+            return Chatter(size, 100 * max(short, full), 0)
+        return None
 
     def _locate(
         self, stepper: Stepper, size: float, point: tuple[Any, ...], signs: Vector

@@ -24,6 +24,8 @@ ABSOLUTE_TOLERANCE = 1e-13
 EXPLICIT_TOLERANCE = 2e-8
 # For a state that keeps its errors, and for one that forgets them within the step.
 STIFF_TOLERANCES = (1e-7, 1e-5)
+# For motion that a step holds back, which adds up from one step to the next.
+HIDDEN_TOLERANCE = 5e-9
 
 # The Dormand-Prince 5(4) tableau.
 _STAGES = (
@@ -126,7 +128,8 @@ class Linearised:
             # and hide that too. Then a second correction is no smaller than the first.
             surprise = dy - rates[0] - (y - points[0]).dot(self._slopes)
             misled = np.abs(surprise.dot(self._correction)) > 0.2 * sizes[0]
-            error = float((np.maximum(sizes, h * np.abs(surprise) * misled) / allowed).max())
+            hidden = h * np.abs(surprise) * misled / (ABSOLUTE_TOLERANCE + HIDDEN_TOLERANCE * peaks)
+            error = float(np.maximum(sizes / allowed, hidden).max())
         return end, dy, tuple(peaks.tolist()), error if error == error else 1e300
 
 

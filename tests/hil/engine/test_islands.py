@@ -173,6 +173,15 @@ def test_dry_friction_lets_go_under_a_slowly_rising_force(friction):
     assert run(engine, 400)["x"][-1] == pytest.approx(25 * 0.2**2, abs=2e-3)
 
 
+def test_chatter_beside_a_fast_pole_stays_stable():
+    def rates(t, x):
+        return [9e4 * (math.sin(200 * t) - x[0]), x[0] - 2 * np.sign(x[1])]
+
+    x = run(engine_of(ode(rates, [0.0, 0.0])), 30)["x"][15:]
+    assert x[:, 0] == pytest.approx(np.sin(200 * (np.arange(15, 31) * 1e-3 - 1 / 9e4)), abs=1e-4)
+    assert np.abs(x[:, 1]).max() < 1e-3
+
+
 def test_dt_caps_an_islands_step():
     calls = []
     engine = engine_of(ode(lambda t, x: -x, 1.0, calls), tick=0.01, steps={"x": 0.0001})
