@@ -2,7 +2,7 @@
 
 from hil._lazy import lazy_exports
 
-__all__ = ["AsyncRunner", "Client", "LiveSim"]
+__all__ = ["AsyncRunner", "Client", "LiveSim", "Refused", "emergency_stop"]
 
 __getattr__ = lazy_exports(
     __name__,
@@ -10,5 +10,7 @@ __getattr__ = lazy_exports(
         "AsyncRunner": "hil.runner.async_runner",
         "Client": "hil.runner.bus.client",
         "LiveSim": "hil.runner.livesim",
+        "Refused": "hil.runner.bus.client",
+        "emergency_stop": "hil.runner.bus.client",
     },
 )

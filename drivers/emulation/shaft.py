@@ -24,8 +24,9 @@ class Shaft:
         self._logged: dict[str, tuple[bool, float, str]] = {}
         self._random = random.Random(0)
         self._now = self._stepped_to = math.nan
-        self._frozen_at: float | None = None
         self._sign = 1.0
+        """Of the feedback: -1 when reversed, 0 when frozen."""
+        self._origin = 0.0
         self._jammed = False
 
     def advance(self, now: float) -> None:
@@ -61,17 +62,11 @@ class Shaft:
 
     @property
     def position(self) -> float:
-        if self._frozen_at is not None:
-            return self._frozen_at
-        # Between steps the shaft moves on; without this the speed estimate would jitter.
-        ahead = self.motor.velocity * (self._now - self._stepped_to) if self._now > 0 else 0.0
-        return self._sign * (self.motor.position + ahead) + self._noise("position")
+        return self._origin + self._sign * (self._angle() + self._noise("position"))
 
     @property
     def velocity(self) -> float:
-        if self._frozen_at is not None:
-            return 0.0
-        return self._sign * self.motor.velocity + self._noise("velocity")
+        return self._sign * (self.motor.velocity + self._noise("velocity"))
 
     @property
     def current(self) -> float:
@@ -80,9 +75,9 @@ class Shaft:
     def inject(self, mishap: str, value: float) -> None:
         """One of MISHAPS, or "mend". `turn` moves the shaft by `value`; `load` is a torque."""
         if mishap == "frozen":
-            self._frozen_at = self.position
+            self._set_sign(0.0)
         elif mishap == "reversed":
-            self._sign = -1.0
+            self._set_sign(-1.0)
         elif mishap == "jam":
             self._jammed = True
         elif mishap == "turn":
@@ -90,8 +85,19 @@ class Shaft:
         elif mishap == "load":
             self.motor.load_torque = value
         else:
-            self._frozen_at, self._sign, self._jammed = None, 1.0, False
+            self._set_sign(1.0)
+            self._jammed = False
             self.motor.load_torque = 0.0
+
+    def _angle(self) -> float:
+        # Between steps the shaft moves on; without this the speed estimate would jitter.
+        ahead = self.motor.velocity * (self._now - self._stepped_to) if self._now > 0 else 0.0
+        return self.motor.position + ahead
+
+    def _set_sign(self, sign: float) -> None:
+        """An encoder's count goes on from where it is."""
+        self._origin += (self._sign - sign) * self._angle()
+        self._sign = sign
 
     def _noise(self, channel: str) -> float:
         spread = next((s for name, s in self.config.noise.items() if name == channel), 0.0)
