@@ -19,15 +19,17 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+# The checkout comes first, or tests/hil would be taken for the package.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(1, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from hil.bundle import STATES
 from hil.errors import InputError
 from hil.runner.bus.client import Client
-from support.emulated import SPEED_LOOP
 from support.running import running
 from support.usage import descriptors, memory_mb
 
+SPEED_LOOP = Path(__file__).resolve().parents[1] / "examples/speed_loop.py"
 MOST_GROWTH = 0.02
 DWELL_S = 1.0
 NEAR_RAD_S = 10.0

@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -36,9 +35,13 @@ def plot(results: Results, path: Path) -> None:
         for (top, *below), priority in zip(grid.T, priorities, strict=True):
             _late_slots(top, results, priority, rates_hz)
             for axes, load in zip(below, loads, strict=True):
-                for case in results.series(priority, load):
-                    if case.rate_hz == shown_hz:
-                        _histogram(axes, case)
+                shown = [
+                    case for case in results.series(priority, load) if case.rate_hz == shown_hz
+                ]
+                if shown:
+                    _histogram(axes, shown[0])
+                else:
+                    axes.set_axis_off()
             below[-1].set_xlabel("lateness (µs); the dashed line is one period")
         for axes in grid.flat:
             axes.grid(alpha=0.3)
@@ -56,8 +59,9 @@ def _late_slots(axes: Axes, results: Results, priority: int, rates_hz: list[floa
             for case in results.series(priority, load)
             if case.loop
         ]
-        x, y = np.reshape(points, (-1, 2)).T
-        axes.plot(x, y, marker=marker, color=colour, label=load, mfc="none", clip_on=False)
+        if points:
+            x, y = zip(*points, strict=True)
+            axes.plot(x, y, marker=marker, color=colour, label=load, mfc="none", clip_on=False)
     axes.axhline(100 * MOST_LATE_SHARE, color="grey", linestyle="--", label="held below this")
     axes.set_title(f"With {priority_name(priority)}", loc="left", fontweight="bold")
     axes.set_xscale("log")

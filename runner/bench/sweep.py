@@ -65,7 +65,10 @@ class _Sweep:
             emulate=request.emulate,
             listen=f"unix:{scratch / 'bus'}",
         )
-        manifest = self._conduct(replace(self._options, serve=False), (), 1.0).manifest
+        trial = self._conduct(replace(self._options, serve=False), (), 1.0)
+        if trial.interrupted:
+            raise KeyboardInterrupt
+        manifest = trial.manifest
         self._clocks = {
             clock["name"]: round(clock["period"] / manifest["tick_s"])
             for clock in manifest["plan"]["clocks"]
@@ -140,6 +143,8 @@ class _Sweep:
                     rate_hz, priority, load, got.figures, got.supervisor_cpu_percent, got.problem
                 )
                 self.results.cases.append(cases[load])
+            if conductor.interrupted:
+                raise KeyboardInterrupt
         pacing = Pacing(rate_hz, granted, self._profile.settings.timing.spin_us, conductor.real)
         for load, case in cases.items():
             # The floor has no bus for clients to watch.
@@ -173,9 +178,7 @@ class _Sweep:
         finally:
             _raise_on_signals()
             shutil.rmtree(self._disk / "bundle", ignore_errors=True)
-        if conductor.interrupted:
-            raise KeyboardInterrupt
-        if conductor.error:
+        if conductor.error and not conductor.interrupted:
             raise conductor.error
         return conductor
 
