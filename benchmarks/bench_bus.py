@@ -1,6 +1,5 @@
 """What the bus and the page cost, against a real `hil run` at 1 kHz."""
 
-import json
 import selectors
 import statistics
 import time
@@ -102,7 +101,8 @@ def test_twenty_clients_cost_the_loop_nothing(run):
     alone, watched = map(statistics.median, p99_us.values())
     print(
         f"\nexecution p99: {alone:.1f} us with no client, {watched:.1f} us with 20, one stalled:"
-        f" {watched / alone:.2f}x (target 1.2)\nrounds: {json.dumps(np.round([*p99_us.values()], 1).tolist())}"
+        f" {watched / alone:.2f}x (target 1.2)"
+        f"\neach round, without and with: {np.round([*p99_us.values()], 1).tolist()}"
     )
     assert watched / alone <= 1.2
 

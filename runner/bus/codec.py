@@ -65,8 +65,8 @@ def decode(text: str) -> tuple[Id, Command]:
     if not id_is_sound:
         raise BadMessage(None, "id must be an integer or a string, of at most 64 characters.")
     try:
-        for key, value in fields.items():
-            _check(key, value, 2)
+        _check("the message", fields, 1)
+        _check_shapes(fields)
         return id, parse_command(fields)
     except InputError as error:
         raise BadMessage(id, str(error)[:2000]) from None
@@ -82,7 +82,29 @@ def _check(key: str, value: Any, depth: int) -> None:
     if isinstance(value, dict | list):
         if depth > limits.DEPTH:
             raise InputError(_TOO_DEEP)
-        for inner in value.values() if isinstance(value, dict) else value:
-            _check(key, inner, depth + 1)
+        if isinstance(value, list):
+            for inner in value:
+                _check(key, inner, depth + 1)
+            return
+        if len(value) > limits.KEYS:
+            raise InputError(f"{key[:60]} has too many keys: the limit is {limits.KEYS}.")
+        for name, inner in value.items():
+            _check(name, inner, depth + 1)
     elif isinstance(value, int | float) and (abs(value) > 1.7e308 or math.isnan(value)):
         raise InputError(f"{key[:60]}: a number must be finite, and not NaN or infinite.")
+
+
+def _check_shapes(fields: dict[str, Any]) -> None:
+    """pydantic would complain of each element in turn, for longer than the heartbeat allows."""
+    values = fields.get("values")
+    named = [*values.items()] if isinstance(values, dict) else []
+    if fields.get("value") is not None or fields.get("type") == "set_param":
+        named.append(("value", fields.get("value", 0)))
+    for key, value in [*named, ("by", fields.get("by", 0))]:
+        rows = value if isinstance(value, list) else []
+        if all(isinstance(row, list) for row in rows):
+            rows = [number for row in rows for number in row]
+        if isinstance(value, dict | None) or any(type(each) not in (int, float) for each in rows):
+            raise InputError(
+                f"{key[:60]}: must be a single value, a list of numbers, or a list of such lists."
+            )

@@ -4,6 +4,7 @@ MESSAGE_BYTES = 64 << 10
 FRAME_BYTES = 4 << 20
 """A longer message is not even read: it closes the connection."""
 DEPTH = 8
+KEYS = 256
 COMMANDS_PER_S = 500
 COMMAND_BURST = 1000
 CLIENTS = 32

@@ -105,7 +105,7 @@ def serving(feed, listen="127.0.0.1:0", **options):
     loop.set_exception_handler(lambda _, context: problems.append(context))
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    bus = Bus(listen, **{"announce": False, "hz": 100} | options)
+    bus = Bus(listen, **{"announce": False, "hz": 30} | options)
     try:
         asyncio.run_coroutine_threadsafe(bus.start(feed), loop).result(30)
         yield bus

@@ -2,6 +2,7 @@
 
 import { html, setText } from "./dom.js";
 import { clamp, format, roundUp, withUnit } from "./numbers.js";
+import { Polyline } from "./polyline.js";
 
 const LEFT = 58;
 const RIGHT = 10;
@@ -43,7 +44,10 @@ export class Lane {
     this.element = html("div", { className: "lane" }, html("div", { className: "legend" }, ...legend), frame);
     this.width = this.height = 0;
     this.observer = new ResizeObserver(([{ contentRect }]) => {
-      ({ width: this.width, height: this.height } = contentRect);
+      // Whole pixels keep the canvas on its fast paths, and sharp.
+      this.width = Math.floor(contentRect.width);
+      this.height = Math.floor(contentRect.height);
+      Object.assign(this.canvas.style, { width: `${this.width}px`, height: `${this.height}px` });
       this.canvas.width = Math.round(this.width * devicePixelRatio);
       this.canvas.height = Math.round(this.height * devicePixelRatio);
       onResize();
@@ -92,7 +96,7 @@ export class Lane {
     context.beginPath();
     context.rect(LEFT, 0, plotWidth, this.height - this.bottom + 2);
     context.clip();
-    context.globalAlpha = 0.45;
+    context.globalAlpha = 0.3;
     for (const each of this.series) this.drawEnvelope(each.before, theme.series[each.colour]);
     context.globalAlpha = 1;
     for (const each of [...this.series].reverse()) this.drawEnvelope(each.now, theme.series[each.colour]);
@@ -162,24 +166,29 @@ export class Lane {
   drawEnvelope({ x, low, high, count }, colour) {
     const { context } = this;
     context.strokeStyle = context.fillStyle = colour;
-    context.lineWidth = 1.5;
-    context.lineJoin = "bevel";
-    context.beginPath();
-    let joined = false;
+    const line = new Polyline();
+    let before = NaN;
     for (let index = 0; index < count; index++) {
       const top = this.yOf(high[index]);
-      const bottom = this.yOf(low[index]);
-      if (Number.isNaN(top)) {
-        joined = false;
-        continue;
+      const tall = this.yOf(low[index]) - top;
+      const middle = top + tall / 2;
+      // A steep line covers its own range. The rest goes on a whole pixel, or it would be faint.
+      if (tall > 2 && !(tall < Math.abs(middle - before))) {
+        context.fillRect(Math.round(LEFT + x[index]), Math.round(top), 1, Math.round(tall));
       }
-      // On a whole pixel, or a lone spike would be smeared to half its strength.
-      if (bottom - top > 1.5) context.fillRect(Math.round(LEFT + x[index]), top, 1, bottom - top);
-      if (joined) context.lineTo(LEFT + x[index], (top + bottom) / 2);
-      else context.moveTo(LEFT + x[index], (top + bottom) / 2);
-      joined = true;
+      if (Number.isNaN(middle)) line.lift();
+      else line.add(LEFT + x[index], middle);
+      before = middle;
     }
-    context.stroke();
+    line.lift();
+    // Without a GPU, two lines of one pixel are several times cheaper than one wider line.
+    context.lineWidth = 1;
+    context.lineJoin = "bevel";
+    context.translate(-0.25, -0.25);
+    context.stroke(line.path);
+    context.translate(0.5, 0.5);
+    context.stroke(line.path);
+    context.translate(-0.25, -0.25);
   }
 
   drawMark({ from, to }, time, colour, label) {

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from hil.errors import InputError
-from hil.runner.bus import address, limits
+from hil.runner.bus import address, limits, server
 from hil.runner.bus.client import Client, Refused, emergency_stop
 from hil.runner.bus.server import Bus
 from support.fake_feed import FakeFeed, serving
@@ -84,6 +84,8 @@ BAD_MESSAGES = {
     "nested": (SET % ("[" * 20 + "]" * 20), 7, "nested"),
     "nested far": (SET % ("[" * 30000 + "]" * 30000), 7, "nested"),
     "oversized": (SET % f'"{"x" * limits.MESSAGE_BYTES}"', 7, "too large"),
+    "words in a list": (SET % '[1, "a"]', 7, "list of numbers"),
+    "many keys": (SET % ",".join(["1", *(f'"{n}": 1' for n in range(300))]), 7, "too many keys"),
     "unknown type": ('{"id": 7, "type": "arn"}', 7, 'Did you mean "arm"'),
     "no type": ('{"id": 7}', 7, "no command of type"),
     "unknown field": ('{"id": 7, "type": "arm", "force": true}', 7, "force"),
@@ -137,6 +139,7 @@ def test_an_estop_passes_the_rate_limit_and_its_own_flaws(bus, feed):
 
 def test_a_full_run_takes_only_an_estop(bus, feed, monkeypatch):
     monkeypatch.setattr(limits, "CLIENTS", 2)
+    monkeypatch.setattr(server, "_ESTOP_ONLY_S", 60)
     with Client(bus.url), Client(bus.url):
         with pytest.raises(Refused, match="limit of"):
             Client(bus.url)

@@ -132,6 +132,7 @@ def test_a_stalled_client_loses_deltas_but_no_event_or_status_and_holds_up_nobod
 
 def test_a_client_that_never_reads_is_cut_off_before_it_fills_the_memory(monkeypatch):
     monkeypatch.setattr(limits, "BACKLOG_BYTES", 100_000)
+    monkeypatch.setattr(limits, "SILENCE_S", 1000)
     feed = FakeFeed()
     with serving(feed) as bus, PlainSocket(bus.url):
         for _ in range(60):
@@ -159,7 +160,7 @@ def test_closing_does_not_wait_for_a_stalled_client():
 
 def test_watching_clients_ask_nothing_of_the_loop():
     feed = FakeFeed()
-    with serving(feed) as bus:
+    with serving(feed, hz=5) as bus:
         clients = [Client(bus.url) for _ in range(20)]
         feed.rows([[1, 2]])
         deltas = [with_rows(client)[0] for client in clients]

@@ -113,7 +113,7 @@ def test_the_slider_the_variants_and_the_pad_change_the_response(run, script, pa
     expect(labelled(page, "setpoint.value")).to_have_value("200")
     expect(legend(page, "speed")).to_have_text(re.compile(r"^(199|200)(\.\d)? rad/s"))
     expect(page.locator("[data-signal=speed] text")).to_have_text(re.compile("^(199|200)"))
-    assert drawn_share(page) > 0
+    wait_for(lambda: drawn_share(page), "a trace")
     sent = {"type": "set_param", "name": "setpoint.value", "value": 200}
     assert run.wait_for_event("command", command=sent)["origin"].startswith("client:")
 
@@ -161,8 +161,8 @@ def test_a_fault_is_injected_only_once_confirmed_and_ends_with_its_page(script, 
         page.click(answer)
     expect(legend(page, "speed")).to_have_text("99.5 rad/s")
     expect(page.locator("#tampered")).to_contain_text("by you")
-    assert len([e for e in script.events if e.get("command", {}).get("type") == "fault"]) <= 1
     script.wait_for(lambda: script.status["tampered"])
+    assert len([e for e in script.events if e.get("command", {}).get("type") == "fault"]) == 1
     page.goto("about:blank")
     script.wait_for(lambda: not script.status["tampered"] and script.values["speed"] != 99.5)
 

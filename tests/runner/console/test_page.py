@@ -81,8 +81,9 @@ def test_plots_show_a_spike_and_can_freeze_trigger_and_keep_a_ghost(tab):
         feed.rows(np.where(np.arange(4000) == 2000, 50, 1)[:, None])
         wait_for(lambda: drawn_share(page) > 0.6, "the spike")
         press(page, "Freeze")
-        feed.rows(np.full((6000, 1), 2))
-        expect(page.locator("#clock")).to_contain_text("9.999 s")
+        for _ in range(3):  # past the end of the page's ring
+            feed.rows(np.full((21000, 1), 2))
+            expect(page.locator("#clock")).to_contain_text(f"{(feed.tick - 1) / 1000:.3f} s")
         expect(speed).to_have_text("1")
         press(page, "Freeze")
         expect(speed).to_have_text("2")
