@@ -68,7 +68,7 @@ def dictionary(eds: Path, node_id: int) -> Any:
         lines = [line.strip() for line in read_text(eds).splitlines()]
         return _parse("\n".join(lines), node_id)
     except Exception as error:
-        reason = " ".join(str(error).replace("'<???>'", eds.name).split())
+        reason = " ".join(str(error).replace("'<???>'", eds.name).split()).rstrip(".")
         raise ValueError(
             f"{eds.name} does not read as an EDS file: {reason:.200}.\n"
             "Use the file that the maker gives for this drive."

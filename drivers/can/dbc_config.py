@@ -53,9 +53,9 @@ def _parse(text: str) -> Any:
 
 def database(dbc: Path) -> Any:
     try:
-        return _parse(read_text(dbc))
+        return _parse(read_text(dbc).replace("\xa0", " "))
     except Exception as error:
-        reason = " ".join(str(error).split())
+        reason = " ".join(str(error).split()).rstrip(".")
         raise ValueError(
             f"{dbc.name} does not read as a DBC file: {reason:.200}.\nCorrect it there."
         ) from None

@@ -136,7 +136,7 @@ class Link:
         """
         held, writers = self._held, self.writers
         held[owner] = STREAM, owner, frames, expires
-        if owner not in writers or held.keys() >= writers:
+        if owner not in writers or len(held) >= len(writers):
             self._send_held()
 
     def command(self, owner: int, frames: Sequence[Frame]) -> None:

@@ -132,6 +132,9 @@ def names_bus_off_and_a_link_that_is_down():
 
 
 if __name__ == "__main__":
+    # The emulators make a pty, though it goes unused here.
+    Path("/dev/pts").mkdir(exist_ok=True)
+    subprocess.run(["/bb/mount", "-t", "devpts", "devpts", "/dev/pts"], check=True)
     for make in MAKES:
         drives_and_stops(make)
     names_bus_off_and_a_link_that_is_down()

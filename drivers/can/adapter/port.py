@@ -136,8 +136,7 @@ class Port:
             # Its default of 2 s would also hold up the supervisor's stop.
             arguments = {"sleep_after_open": 0} | arguments
         try:
-            # Unlike Bus() alone, this takes nothing from ~/.canrc or the environment.
-            return can.Bus(ignore_config=True, **can.util._create_bus_config(dict(arguments)))
+            return can.Bus(**arguments)
         except Exception as error:
             raise PortLost(
                 "no_adapter",

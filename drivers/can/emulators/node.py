@@ -13,6 +13,7 @@ from hil.drivers.emulation.bench import Bench, Emulator
 C = TypeVar("C", bound=CanConfig)
 
 _BOOT_S = 1.0
+_SLCAN_RATES = (10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 1_000_000)
 
 
 class EmulatedNode(Emulator[C]):
@@ -39,11 +40,11 @@ class EmulatedNode(Emulator[C]):
 
     def endpoint(self) -> dict[str, Any]:
         bus = self.config.bus
-        keys = {"interface": "slcan", "channel": str(self.wire.path)}
-        # The rates are kept so that the load comes out as on the real bus.
-        return {
-            "bus": keys | bus.model_dump(include={"bitrate", "data_bitrate"}, exclude_none=True)
-        }
+        # For the load to come out as on the real bus, as far as slcan has its rate.
+        faster = (rate for rate in _SLCAN_RATES if rate >= (bus.bitrate or math.inf))
+        rates = {"bitrate": next(faster, _SLCAN_RATES[-1]), "data_bitrate": bus.data_bitrate}
+        given = {key: rate for key, rate in rates.items() if rate}
+        return {"bus": {"interface": "slcan", "channel": str(self.wire.path)} | given}
 
     def descriptors(self) -> Iterable[int]:
         return [self.wire.master] if self.wire.master is not None and self.wire.reading else []
