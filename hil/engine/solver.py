@@ -281,24 +281,25 @@ class Solver:
         except ModelError:
             return math.inf
 
+    @staticmethod
+    def _smooth_rate(point: tuple[Any, ...]) -> float:
+        """The fastest rate a little to one side, since a slope taken across a jump is none."""
+        f, t, x, _, peak = point
+        aside = tuple(v + 1e-5 * math.e ** (i % 3) * max(peak[i], 1e-3) for i, v in enumerate(x))
+        try:
+            return steppers.fastest_rate(f, t, aside, f(t, *aside), peak)
+        except ModelError:
+            return 0.0
+
     def _is_stiff(self, size: float, point: tuple[Any, ...]) -> bool:
         if not self.island.x or size > self.max_step:
             return False
-        try:
-            fast = steppers.fastest_rate(*point) * size > _STIFF_COST / 3
-        except ModelError:
-            return False
+        fast = self._smooth_rate(point) * size > _STIFF_COST / 3
         return fast and self._error(steppers.stiff, size, point) <= 1.0
 
     def _chatter(self, h: float, point: tuple[Any, ...]) -> Chatter | None:
         """Across a jump the error goes as the step, and otherwise as its fifth power."""
-        f, t, x, _, peak = point
-        # A slope taken across the jump is no rate, so look a little to one side.
-        aside = tuple(v + 1e-5 * math.e ** (i % 3) * max(peak[i], 1e-3) for i, v in enumerate(x))
-        try:
-            rate = steppers.fastest_rate(f, t, aside, f(t, *aside), peak)
-        except ModelError:
-            rate = 0.0
+        rate = self._smooth_rate(point)
         size = min(self.tick, 1e-3) / 8
         size = min(size, 1.5 / rate) if rate else size
         if size < max(2 * h, _SHORTEST_FIXED_STEP):
