@@ -1,0 +1,171 @@
+"""The GPIO, PWM, I2C and SPI drivers on a real kernel. tests/guest/run.sh runs this in qemu."""
+
+import fcntl
+import math
+import os
+import signal
+import struct
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from hil.drivers.standalone import finish, opened
+from support.pins import bridge, driver_of, fault_of
+from support.waiting import wait_for
+
+HEADER = Path("/sys/devices/platform/gpio-sim.1/gpiochip1")
+PWM = Path("/sys/class/pwm/pwmchip0")
+ENCODER = {"driver": "gpio.encoder", "a_pin": 17, "b_pin": 27, "counts_per_rev": math.tau}
+
+
+def level(pin):
+    return int((HEADER / f"sim_gpio{pin}/value").read_text())
+
+
+def force(pin, high):
+    (HEADER / f"sim_gpio{pin}/pull").write_text("pull-up" if high else "pull-down")
+
+
+def pwm(channel):
+    names = ("period", "duty_cycle", "enable")
+    return [int((PWM / f"pwm{channel}" / name).read_text()) for name in names]
+
+
+def read(driver):
+    driver.read(time.monotonic())
+    return driver.values
+
+
+def fault_on_opening(device, write=None):
+    def attempt():
+        with opened(driver_of(device, write)):
+            pass
+
+    return fault_of(attempt)
+
+
+def check_bridge_sets_pins_and_hardware_pwm():
+    with opened(driver_of(bridge(), "voltage")) as motor:
+        assert pwm(2) == [50_000, 0, 1]
+        finish(motor.arm())
+        motor.write(time.monotonic(), -1.2345)
+        assert pwm(2) == [50_000, 5144, 1]
+        assert [level(pin) for pin in (23, 24, 25, 26)] == [0, 1, 1, 1]
+        motor.write(time.monotonic(), 6.0)
+        assert [level(pin) for pin in (23, 24, 25, 26)] == [1, 0, 1, 0]
+        motor.make_safe("coast")
+        assert (pwm(2)[1], level(25)) == (0, 0)
+        assert len(os.listdir("/proc/self/task")) == threading.active_count() == 1
+
+
+def check_opening_stops_pwm_that_was_left_running():
+    with opened(driver_of(bridge(pwm_hz=1000), "voltage")) as motor:
+        motor.write(time.monotonic(), 11.0)
+        motor.close()
+    assert pwm(2) == [1_000_000, 916_667, 1]
+    with opened(driver_of(bridge(), "voltage")):
+        assert pwm(2) == [50_000, 0, 1]
+
+
+def check_busy_pin_and_wrong_label_are_named():
+    with opened(driver_of({"driver": "gpio.input", "pin": 23})):
+        fault = fault_on_opening(bridge(), "voltage")
+    assert fault.cause == "pin_busy" and "GPIO23" in fault.what
+    fault = fault_on_opening({"driver": "gpio.input", "pin": 23, "chip": "pinctrl-bcm2711"})
+    assert "found: other, pinctrl-rp1" in fault.what
+
+
+def check_estop_trips_on_the_pull_up_alone():
+    with opened(driver_of({"driver": "gpio.estop", "pin": 16})) as button:
+        assert fault_of(lambda: read(button)).cause == "estop"
+        force(16, False)
+        assert read(button) == [0.0]
+
+
+def turn(cycles, first, second):
+    for _ in range(cycles):
+        for pin, high in ((first, False), (second, False), (first, True), (second, True)):
+            force(pin, high)
+            time.sleep(0.002)
+
+
+def check_encoder_counts_each_edge_and_sees_an_overflow():
+    with opened(driver_of(ENCODER)) as encoder:
+        turn(50, 17, 27)
+        wait_for(lambda: read(encoder)[0] == 200, "200 counts")
+        turn(20, 27, 17)
+        wait_for(lambda: read(encoder)[0] == 120, "120 counts")
+        encoder.helper.process.send_signal(signal.SIGSTOP)
+        turn(300, 17, 27)
+        encoder.helper.process.send_signal(signal.SIGCONT)
+        assert wait_for(lambda: fault_of(lambda: read(encoder))).cause == "edges_lost"
+
+
+def check_kernel_decoder_is_read_from_evdev():
+    set_event_bit, set_axis_bit, create = 0x40045564, 0x40045566, 0x5501
+    with open("/dev/uinput", "wb", buffering=0) as decoder:
+        fcntl.ioctl(decoder, set_event_bit, 2)
+        fcntl.ioctl(decoder, set_axis_bit, 0)
+        decoder.write(b"rotary@11".ljust(1116, b"\0"))
+        fcntl.ioctl(decoder, create)
+        with opened(driver_of(ENCODER | {"decoder": "kernel"})) as encoder:
+            for count in range(1, 41):
+                decoder.write(struct.pack("16xHHi24x", 2, 0, -1))
+                wait_for(lambda count=count: read(encoder)[0] == -count, "the step")
+
+
+def check_software_pwm_runs_in_the_helper():
+    device = bridge("pwm_dir", pwm="software", pwm_pin=22, pwm_hz=20, unprotected=True)
+    with opened(driver_of(device, "duty")) as motor:
+
+        def share_high(duty):
+            seen, end = [], time.monotonic() + 2
+            while (now := time.monotonic()) < end:
+                motor.write(now, duty + 0.001 * (len(seen) % 2))
+                time.sleep(0.003)
+                seen.append(level(22))
+            return sum(seen[len(seen) // 8 :]) / len(seen[len(seen) // 8 :])
+
+        shares = share_high(0.25), share_high(0.75), share_high(1.0), share_high(0.5)
+        assert all(abs(a - b) < 0.12 for a, b in zip(shares, (0.25, 0.75, 1, 0.5), strict=True)), (
+            shares
+        )
+        motor.make_safe("brake")
+        time.sleep(0.2)
+        assert not any(time.sleep(0.005) or level(22) for _ in range(60))
+        assert "lgpio" not in sys.modules
+        assert not list(Path().glob(".lgd*"))
+
+
+def check_i2c_chips():
+    with opened(driver_of({"driver": "i2c.as5600", "rate_hz": 50})) as shaft:
+        assert shaft.values[0] == math.tau / 8
+    for name, address in (("i2c.ina226", 0x40), ("i2c.ina219", 0x41)):
+        keys = {"driver": name, "address": address, "shunt_resistance": 0.01, "rate_hz": 50}
+        with opened(driver_of(keys)) as meter:
+            assert [round(value, 9) for value in meter.values] == [-1.0, 12.0]
+    assert fault_on_opening({"driver": "i2c.as5600", "address": 0x37}).cause == "no_answer"
+
+
+def check_spi_chips():
+    keys = {"driver": "spi.mcp3008", "inputs": [1, 7], "reference_voltage": 4, "rate_hz": 50}
+    with opened(driver_of(keys)) as converter:
+        assert converter.values == [100 / 256, 700 / 256]
+    keys = {"driver": "spi.ls7366r", "bus": "/dev/spidev0.1", "counts_per_rev": math.tau}
+    with opened(driver_of(keys | {"rate_hz": 50})) as shaft:
+        wait_for(lambda: 20 < read(shaft)[0] < 1000, "the count to pass its wrap")
+
+
+failed = False
+for name, check in list(globals().items()):
+    if name.startswith("check_"):
+        try:
+            check()
+            print("ok  ", name)
+        except Exception:
+            traceback.print_exc()
+            print("FAIL", name)
+            failed = True
+sys.exit(failed)
