@@ -87,4 +87,4 @@ def test_slow_sensor_and_busy_encoder_add_no_missed_slots():
         f"transfer; the angle is {statistics.median(ages) * 1e3:.2f} ms old"
     )
     assert edges_per_s > 15_000
-    assert min(loaded) <= statistics.median(alone)
+    assert statistics.median(loaded) <= max(alone)
