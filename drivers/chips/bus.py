@@ -210,6 +210,6 @@ class ChipWorker(Worker):
         switch = "dtparam=i2c_arm=on" if kind == "i2c" else "dtparam=spi=on"
         return DeviceLost(
             "no_bus",
-            f"{bus} does not open as an {kind.upper()} bus ({error.strerror}).",
+            f"{bus} does not open ({error.strerror}).",
             f"Add `{switch}` to /boot/firmware/config.txt and reboot, or correct `bus`.",
         )
