@@ -114,6 +114,9 @@ class Port:
         with suppress(Exception):
             if self._slcan:
                 self._slcan.reset_output_buffer()
+                # slcan has no command to empty the adapter's queue, but closing resets its chip.
+                self._bus.close()
+                self._bus.open()
             else:
                 self._bus.flush_tx_buffer()
 

@@ -131,7 +131,7 @@ class Session:
             if entry.stops and not purged:
                 # Only ahead of the first stop, or the purge would take another device's with it.
                 purged = True
-                if self._waiting_since is not None:
+                if self._waiting_since is not None or port.refusing:
                     port.purge()
             self._waiting_since = self._waiting_since or time.monotonic()
             if entry.stops or port.may_send:

@@ -134,6 +134,14 @@ def test_full_transmit_queue_is_a_named_fault_with_a_hint_on_wiring(rig_of, mish
     fault = rig.fault(0.01)
     assert fault.cause == "tx_full"
     assert "CAN_H" in fault.check
+    wire, lines = rig.emulator.wire, []
+    wire._obey = lambda line, obey=wire._obey: lines.append(line) or obey(line)
+    rig.driver.make_safe("coast")
+    rig.finish(rig.link.ask("survey", within_s=30))
+    rig.bench.inject("motor", "mend")
+    rig.stop()
+    wait_for(lambda: rig.bench.poll(time.monotonic()) or "T0000010A400000000" in lines, "the stop")
+    assert wire._open
 
 
 @pytest.mark.parametrize(("mishap", "cause"), [("bus_off", "bus_off"), ("unplug", "adapter_lost")])
