@@ -74,12 +74,9 @@ class Solver:
         # Users' code is not called before the run, so such an island is found stiff as it runs.
         parts = map(self.island.emitters.__getitem__, self.island.nodes + self.island.held)
         if slots[self._system] is None and not any(part.slow for part in parts):
-            try:
+            with contextlib.suppress(ModelError):
                 self.store[self._hold](0.0)
-                rate = steppers.fastest_rate(plain_deriv, 0.0, x, plain_deriv(0.0, *x), peak)
-                stiff = rate * self.tick > 3 * _STIFF_COST
-            except ModelError:
-                pass
+                stiff = self._smooth_rate(plain_deriv, 0.0, x, peak) * self.tick > 3 * _STIFF_COST
         memory = (self.tick, peak, stiff, None, None)
         return slots | {self._memory: memory, self._shortcut: (None, 0, 0)}
 
@@ -237,6 +234,8 @@ class Solver:
                 factor = 0.9 * (error + 1e-10) ** (-1 / 3 if stiff else -0.2)
                 if error > 1.0 and size > _SHORTEST_STEP:
                     h = size * max(0.1, factor)
+                    # Closing in on a jump takes many short steps, which are cheaper explicit.
+                    stiff = stiff and self._smooth_rate(f, t, x, peak) * h > 1.0
                     continue
                 if size < left or factor < 1.0 or size * min(5.0, factor) > h:
                     h = max(size * min(5.0, factor), _SHORTEST_STEP)
@@ -258,8 +257,7 @@ class Solver:
             x, dx, peak = y, dy, new_peak
             done = span if size == left else done + size
         if stiff and attempts > 1:
-            rate = steppers.fastest_rate(f, start, x, f(start, *x), peak)
-            stiff = rate * min(h, self.tick) > _STIFF_COST / 3
+            stiff = self._smooth_rate(f, start, x, peak) * min(h, self.tick) > _STIFF_COST / 3
         store.update(zip(names, x, strict=True))
         store[self._memory] = (h, peak, stiff, chatter, signs)
         return attempts
@@ -282,9 +280,8 @@ class Solver:
             return math.inf
 
     @staticmethod
-    def _smooth_rate(point: tuple[Any, ...]) -> float:
+    def _smooth_rate(f: Derivative, t: float, x: Vector, peak: Vector) -> float:
         """The fastest rate a little to one side, since a slope taken across a jump is none."""
-        f, t, x, _, peak = point
         aside = tuple(v + 1e-5 * math.e ** (i % 3) * max(peak[i], 1e-3) for i, v in enumerate(x))
         try:
             return steppers.fastest_rate(f, t, aside, f(t, *aside), peak)
@@ -294,12 +291,14 @@ class Solver:
     def _is_stiff(self, size: float, point: tuple[Any, ...]) -> bool:
         if not self.island.x or size > self.max_step:
             return False
-        fast = self._smooth_rate(point) * size > _STIFF_COST / 3
+        f, t, x, _, peak = point
+        fast = self._smooth_rate(f, t, x, peak) * size > _STIFF_COST / 3
         return fast and self._error(steppers.stiff, size, point) <= 1.0
 
     def _chatter(self, h: float, point: tuple[Any, ...]) -> Chatter | None:
         """Across a jump the error goes as the step, and otherwise as its fifth power."""
-        rate = self._smooth_rate(point)
+        f, t, x, _, peak = point
+        rate = self._smooth_rate(f, t, x, peak)
         size = min(self.tick, 1e-3) / 8
         size = min(size, 1.5 / rate) if rate else size
         if size < max(2 * h, _SHORTEST_FIXED_STEP):

@@ -182,6 +182,14 @@ def test_chatter_beside_a_fast_pole_stays_stable():
     assert np.abs(x[:, 1]).max() < 1e-3
 
 
+def test_switch_that_starts_on_its_jump_is_not_taken_for_stiff():
+    def build(bd):
+        speed = bd.INTEGRATOR()
+        fed(speed, bd.STEP() - fed(bd.SIGN(), speed))
+
+    assert engine_of(build).describe()["islands"][0]["method"] == "rk45"
+
+
 def test_dt_caps_an_islands_step():
     calls = []
     engine = engine_of(ode(lambda t, x: -x, 1.0, calls), tick=0.01, steps={"x": 0.0001})
