@@ -3,7 +3,7 @@
 import { $, html, option, toast } from "./dom.js";
 import { format, tidy } from "./numbers.js";
 import { on, run, send } from "./run.js";
-import { widgetFor } from "./widgets.js";
+import { hasValue, widgetFor } from "./widgets.js";
 
 const FOLD_ABOVE = 14;
 
@@ -24,7 +24,7 @@ function makeRow(parameter, label) {
   const element = html("div", { className: "control" }, title, ...widget.elements, undo);
   // An infinite value cannot be sent.
   undo.disabled = !mutable || startOf(name) === null;
-  rows.set(name, { element, show: widget.show });
+  rows.set(name, { element, label, show: widget.show, finite: hasValue(parameter) });
   return element;
 }
 
@@ -54,6 +54,8 @@ function showValues() {
   const { parameters, variants } = run.status;
   const values = new Map(parameters.map(({ name, value }) => [name, value]));
   for (const parameter of parameters) {
+    const { element, label, finite } = rows.get(parameter.name);
+    if (finite !== hasValue(parameter)) element.replaceWith(makeRow(parameter, label));
     const row = rows.get(parameter.name);
     row.show(parameter.value);
     row.element.classList.toggle("tuned", isTuned(parameter));
@@ -64,7 +66,7 @@ function showValues() {
 
 on("status", () => {
   const { parameters, variants } = run.status;
-  const shapes = parameters.map((each) => ({ ...each, value: [each.value].flat(2).map((one) => one === null) }));
+  const shapes = parameters.map((each) => ({ ...each, value: [each.value].flat(2).length }));
   const key = JSON.stringify([run.hello.run, shapes, Object.keys(variants)]);
   if (key !== builtFor) {
     builtFor = key;

@@ -198,11 +198,11 @@ on("delta", ({ seq, trace }) => {
   else if (trace.t[0] - live.end > 1 + 2 * run.hello.tick_s && run.hello.recording) live.markGap();
   live.append(trace);
   lastDelta = { at: performance.now(), lengthS: run.status.paused ? 0 : live.end - trace.t[0] };
+  watchLevel(trace);
   if (capture && !capture.held && live.end > capture.origin + spanS()) {
     capture = { ...capture, trace: live.copy(capture.origin - spanS()), held: true };
     redraw();
   }
-  watchLevel(trace);
   if (!frozen && !capture?.held) redraw();
 });
 

@@ -199,9 +199,10 @@ function unset(parameter, set) {
 
 const BY_TYPE = { number: slider, integer: slider, boolean: checkbox, choice: dropdown, vector: grid, matrix: grid };
 
+export const hasValue = ({ value }) => ![value].flat(2).includes(null);
+
 export function widgetFor(parameter, onRefused) {
-  const finite = ![parameter.value].flat(2).includes(null);
-  const editor = finite ? BY_TYPE[parameter.type] : parameter.type === "number" && unset;
+  const editor = hasValue(parameter) ? BY_TYPE[parameter.type] : parameter.type === "number" && unset;
   const build = (parameter.mutable && editor) || fixed;
   return build(parameter, setter(parameter.name, onRefused));
 }
