@@ -170,9 +170,8 @@ def test_a_fault_is_injected_only_once_confirmed_and_ends_with_its_page(script, 
 def test_a_jog_ends_when_its_client_is_gone(run, script):
     with PlainSocket(run.url) as jogger:
         jogger.ask({"type": "override", "signal": "voltage", "value": -3})
-        script.wait_for(lambda: script.values["voltage"] == -3)
-    settles(script, 100)
-    assert not script.status["tampered"]
+        script.wait_for(lambda: script.values["voltage"] == -3 and script.status["tampered"])
+    script.wait_for(lambda: script.values["voltage"] > 0 and not script.status["tampered"])
 
 
 def test_the_loop_refuses_bad_values_and_unknown_names_and_changes_nothing(script):
