@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
 from hil.commands import Command, command_model
 from hil.document import Document, Section
@@ -15,13 +15,14 @@ from hil.errors import InputError
 from hil.profile.schema import Bounded
 
 VERSION = 1
+_LONGEST_S = 1e9
 
 
 class Check(Bounded):
     signal: str
     """The signal, every value of which must be within min and max."""
-    start: float = Field(0.0, alias="from", ge=0)
-    to: float | None = Field(None, ge=0)
+    start: float = Field(0.0, alias="from", ge=0, le=_LONGEST_S)
+    to: float | None = Field(None, ge=0, le=_LONGEST_S)
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
@@ -34,13 +35,13 @@ class Check(Bounded):
 
 class _File(Section):
     version: int = VERSION
-    duration: PositiveFloat | None = None
+    duration: float | None = Field(None, gt=0, le=_LONGEST_S)
     steps: list[dict[str, Any]] | None = None
     checks: list[Check] | None = None
 
 
 class _Time(Section):
-    at: float = Field(ge=0)
+    at: float = Field(ge=0, le=_LONGEST_S)
     """Seconds from the start of the run."""
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from hil.drivers.registry import load_profile
 from hil.errors import InputError, suggest
 from hil.profile import Profile
+from hil.profile.schema import ActuatorBinding
 from hil.runner.options import Outcome, RunOptions
 from hil.runner.supervisor import supervise
 from hil.runner.terminal import Terminal
@@ -50,8 +51,13 @@ class _Keys(Terminal):
             self.send(type="nudge", name="jog_rest.value", by=step)
         else:
             limit = (binding.max if _DIRECTIONS[key] > 0 else binding.min) or 0.0
-            value = self._level * limit
+            value = _rest(binding) + self._level * (limit - _rest(binding))
             self.send(type="override", signal=self._actuator, value=value, duration_s=PULSE_S)
+
+
+def _rest(binding: ActuatorBinding) -> float:
+    """The actuator's value that gives the device nothing."""
+    return 0.0 - binding.offset / binding.scale
 
 
 def jog(
@@ -71,7 +77,13 @@ def jog(
             ("actuators", actuator), "jogging takes a share of the limits.\nAdd min and max."
         )
     track = {}
-    if binding.port == "target_position":
+    measured = "position" in profile.devices[binding.device].config.reads()
+    if binding.port != "target_position" and not binding.min <= _rest(binding) <= binding.max:
+        raise profile.document.error(
+            ("actuators", actuator),
+            "its limits leave out zero drive, so it would move with no key held.\nWiden them.",
+        )
+    if binding.port == "target_position" and measured:
         for name, sensor in settings.sensors.items():
             same_units = (sensor.scale * binding.scale, sensor.offset, binding.offset) == (1, 0, 0)
             if sensor.channel == f"{binding.device}.position" and same_units:
@@ -120,6 +132,7 @@ def _model(profile: Profile, actuator: str) -> str:
         unit = unit if abs(sensor.scale) == 1 else ""
         lines.append(f"bd.connect(hil.Sensor(clock, name={name!r}, unit={unit!r}), bd.NULL())")
     lines.append(
-        f"bd.connect(bd.CONSTANT(0.0, name='jog_rest'), hil.Actuator(clock, name={actuator!r}))"
+        f"rest = bd.CONSTANT({_rest(profile.settings.actuators[actuator])}, name='jog_rest')"
     )
+    lines.append(f"bd.connect(rest, hil.Actuator(clock, name={actuator!r}))")
     return "import hil\n\n\ndef build(bd):\n" + "".join(f"    {line}\n" for line in lines)

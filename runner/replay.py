@@ -203,7 +203,7 @@ class _Player:
             else:
                 rig.guard.fault(report)
         elif event["command"]["type"] not in _ONLY_ABOUT_PACE:
-            rig.submit(parse_command(event["command"]), event["origin"])
+            rig.submit(parse_command(event["command"]), "replay")
             rig.serve(0.0, -1)
             rig.tune(self._pinned)
 

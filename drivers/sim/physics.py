@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
 from hil.device import MOTOR_READS, MOTOR_WRITES, DeviceConfig, Stop, Usage
 
 # Friction, the current limit and the drive's own loops are looked at this often.
 _LONGEST_SUBSTEP_S = 250e-6
+# Wider than any motor, and narrow enough that no product of them overflows.
+_Constant = Annotated[float, Field(ge=1e-12, le=1e9)]
 
 
 class MotorConfig(DeviceConfig):
@@ -28,31 +30,31 @@ class MotorConfig(DeviceConfig):
         "current_limit": "A",
     }
 
-    resistance: PositiveFloat
+    resistance: _Constant
     """Of the winding, in ohms."""
-    inductance: float = Field(0.0, ge=0)
+    inductance: float = Field(0.0, ge=0, le=1e9)
     """Of the winding, in H. At 0 the current follows the voltage at once."""
-    torque_constant: PositiveFloat
+    torque_constant: _Constant
     """In N m/A, which is also the back-EMF constant in V s/rad. Before the gearbox."""
-    inertia: PositiveFloat
+    inertia: _Constant
     """In kg m². Before the gearbox."""
-    damping: float = Field(0.0, ge=0)
+    damping: float = Field(0.0, ge=0, le=1e9)
     """Viscous friction, in N m s/rad. Before the gearbox."""
-    friction: float = Field(0.0, ge=0)
+    friction: float = Field(0.0, ge=0, le=1e9)
     """Coulomb friction, in N m. Before the gearbox."""
-    gear_ratio: PositiveFloat = 1.0
+    gear_ratio: _Constant = 1.0
     """Motor turns per output turn. All channels are at the output shaft."""
-    load_inertia: float = Field(0.0, ge=0)
+    load_inertia: float = Field(0.0, ge=0, le=1e9)
     """In kg m², at the output shaft."""
-    supply_voltage: PositiveFloat | None = None
+    supply_voltage: _Constant | None = None
     """The most that the drive can apply, in V. The `duty` channel needs it."""
-    current_limit: PositiveFloat | None = None
+    current_limit: _Constant | None = None
     """The drive's limit, in A."""
-    counts_per_rev: PositiveFloat | None = None
+    counts_per_rev: _Constant | None = None
     """Encoder counts per output turn. Position is then quantised, and velocity estimated."""
-    noise: dict[Literal["position", "velocity", "current"], PositiveFloat] = {}
+    noise: dict[Literal["position", "velocity", "current"], _Constant] = {}
     """The standard deviation of Gaussian noise on each channel, seeded by `--seed`."""
-    delay_ms: float = Field(0.0, ge=0)
+    delay_ms: float = Field(0.0, ge=0, le=1e4)
     """From a command to its effect, rounded to whole ticks."""
     drive_bandwidth_hz: float = Field(20.0, gt=0, le=200)
     """Of the drive's own speed loop, behind `target_velocity` and `target_position`."""
@@ -84,7 +86,8 @@ class DcMotor:
 
     def configure(self, config: MotorConfig) -> None:
         ratio = config.gear_ratio
-        self._r, self._l = config.resistance, config.inductance
+        self._r = config.resistance
+        self._l = config.inductance if config.inductance >= 1e-12 else 0.0
         self._k = config.torque_constant * ratio
         self._j = config.inertia * ratio**2 + config.load_inertia
         self._b = config.damping * ratio**2

@@ -104,11 +104,10 @@ def main() -> None:
                 rig.close()
             counters.values[between.CLOSED] = 1
             realtime.give_up_priority()
-        try:
-            rig.engine.finish()
-        except ModelError as error:
-            rig.warn(f"After the last tick, {error}")
         _hand_over(loop, uplink, bundle, complete)
+        rig.engine.finish()
+    except ModelError as error:
+        print(f"After the last tick, {error}", file=sys.stderr)
     except InputError as error:
         with suppress(OSError):
             supervisor.send(error)

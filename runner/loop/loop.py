@@ -34,7 +34,7 @@ def last_tick(rig: Rig) -> float:
     if seconds is None and scenario:
         seconds = scenario.duration
     if seconds is not None:
-        return math.inf if math.isinf(seconds) else last_tick_until(seconds, tick_s)
+        return math.inf if seconds > 1e12 else last_tick_until(seconds, tick_s)
     if rig.model.duration is not None:
         ticks = last_tick_until(rig.model.duration, tick_s)
         return math.inf if rig.started_at is None else rig.started_at + ticks

@@ -12,6 +12,7 @@ _SPIN_UP_S = 10e-6
 _SPIN_DOWN_S = _SPIN_UP_S / 500
 # A stock kernel stalls a real-time task for 50 ms in any second in which it uses 95% of a core.
 _REST_SHARE = 0.2
+_LONGEST_WORK_S = 0.02
 
 
 class Pacer:
@@ -32,6 +33,7 @@ class Pacer:
     def rebase(self, k: int, deadline: float, period_s: float) -> None:
         """Slot `k` is due at `deadline`, and one more each period."""
         self._first, self._origin, self.period_s = k, deadline, period_s
+        self._rested_at = self._woke_at = deadline
         self._rest_s = min(self._rest_share * period_s, 1e-3)
 
     def deadline(self, k: int) -> float:
@@ -44,13 +46,18 @@ class Pacer:
         nap_s = deadline - now - self.spin_s
         if nap_s < self._rest_s:
             nap_s = min(self._rest_s, deadline - now)
-        if nap_s > 0:
-            self.sleep(nap_s)
+        if nap_s <= 0 and self._rest_share and now - self._rested_at > _LONGEST_WORK_S:
+            # Behind for good: many short rests are better than the kernel's one long stall.
+            self.sleep(min(self._rest_share * (now - self._woke_at), _LONGEST_WORK_S))
             now = clock()
+        elif nap_s > 0:
+            self.sleep(nap_s)
+            self._rested_at = now = clock()
             if self._calibrates:
                 change = _SPIN_UP_S if now > deadline else -_SPIN_DOWN_S
                 if 0 <= self.spin_s + change <= _LONGEST_SPIN_S:
                     self.spin_s += change
         while now < deadline:
             now = clock()
+        self._woke_at = now
         return now

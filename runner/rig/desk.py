@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from hil.commands import Command, Release, SwapProfile, Switch, as_message
+from hil.commands import Command, Fault, Override, Release, SwapProfile, Switch, as_message
 from hil.errors import InputError
 from hil.runner.rig.guard import ARMED
 from hil.runner.rig.handlers import HANDLERS
@@ -26,6 +26,8 @@ class Desk:
         """While a scrub runs past ticks again."""
         self.interrupted = False
         """A fault has come since the last look."""
+        self.overruled = False
+        """Someone has stopped the run, so the scenario may no longer start it again."""
         self._running: tuple[Order, Procedure] | None = None
 
     @property
@@ -49,14 +51,23 @@ class Desk:
         """Refuse the commands of these types that are under way or waiting their turn."""
         if self._running and self._running[0].command.type in types:
             self._abort(why)
-        for order in self.inbox.withdraw(types, queued_too):
+        for order in self.inbox.withdraw(lambda order: order.command.type in types, queued_too):
             self.refuse(order, f"{order.command.type} was dropped: {why}.")
+
+    def overrule(self, why: str) -> None:
+        self.overruled = True
+        self.interrupt(why, ("arm", "clear"), queued_too=True)
 
     def abandon(self, why: str) -> None:
         self.interrupt(why, HANDLERS, queued_too=True)
 
     def operator_left(self, origin: str, last: bool) -> None:
         rig = self._rig
+        for order in self.inbox.withdraw(
+            lambda order: order.origin == origin and isinstance(order.command, Override | Fault),
+            True,
+        ):
+            self.refuse(order, "its client has gone.")
         for name, tamper in rig.tampering.active.items():
             if tamper.origin == origin:
                 rig.submit(Release(signal=name), "run")
@@ -75,11 +86,17 @@ class Desk:
         if self.interrupted:
             self.interrupted = False
             report = self._rig.guard.report
-            self.interrupt(report.what.rstrip(".") if report else "a fault came first", ("arm",))
+            why = report.what.rstrip(".") if report else "a fault came first"
+            self.interrupt(why, ("arm", "clear"))
 
     def _start(self, order: Order) -> None:
         if self._running and order.command.type in NEEDS_TURN:
             self.refuse(order, f"the run is {self.busy}, and too many commands are waiting.")
+            return
+        if order.origin != "scenario":
+            self.overruled |= order.command.type in ("estop", "disarm")
+        elif self.overruled and order.command.type in ("arm", "clear"):
+            self.refuse(order, "the run was stopped from outside, which a scenario cannot undo.")
             return
         place = self._rig.k, self._rig.branch
         try:

@@ -9,8 +9,8 @@ from math import inf, isfinite
 from typing import Any
 
 from hil.drivers.contract import DeviceFault, DeviceLost
-from hil.runner.rig.trips import Report, Trip, make_trips
-from hil.runner.rig.wiring import Inlet, Link, Wiring
+from hil.runner.rig.trips import Report, Trip, make_trips, out_of_range
+from hil.runner.rig.wiring import Link, Wiring
 
 DISARMED, ARMED, FAULTED = range(3)
 ESTOP = Report("estop", "The e-stop was pressed.", "Clear when it is safe to.")
@@ -23,6 +23,8 @@ class Guard:
         self.state = DISARMED
         self.report: Report | None = None
         self.on_fault: Callable[[Report], None] = lambda report: None
+        self.on_button: Callable[[Link], None] = lambda link: None
+        """A device's own e-stop input has just been pressed, in whatever state."""
         self.estop_pressed: Callable[[], bool] = lambda: False
         """Asked once more just before each write to a real device."""
         self.ticks = 1
@@ -44,6 +46,7 @@ class Guard:
         for link in links:
             own = link in self._conditioned
             link.seen = list(link.driver.values) if own else link.driver.values
+            link.views = [link.seen]
         self._inlets = [
             (inlet.link.seen, inlet.index, inlet.scale, inlet.offset, inlet.low, inlet.high, inlet)
             if inlet
@@ -63,8 +66,11 @@ class Guard:
 
     def read(self, now: float) -> None:
         for link in self.wiring.real_links:
-            if link.is_open and (trouble := read_link(link, now)):
+            before = link.trouble
+            if link.is_open and (trouble := _read(link, now)):
                 self.device_fault(link, trouble)
+                if trouble.cause == "estop" and not (before and before.cause == "estop"):
+                    self.on_button(link)
         self.update_ages(now)
 
     def update_ages(self, now: float) -> None:
@@ -83,7 +89,7 @@ class Guard:
             value = values[index] * scale + offset
             # Out of range is let be while disarmed, or the shaft could never be brought back.
             if not low <= value <= high and inlet and (self.state == ARMED or not isfinite(value)):
-                self.fault(_out_of_range(inlet, value))
+                self.fault(out_of_range(inlet, value))
             samples.append(value)
         return samples
 
@@ -242,10 +248,11 @@ class Guard:
             self.close(link)
 
     def make_safe(self, link: Link) -> None:
-        link.enabled = False
+        was_enabled, link.enabled = link.enabled, False
         link.out[:] = [0.0] * len(link.out)
         for outlet in self._outlets:
             if outlet.link is link:
+                outlet.parked = outlet.applied if was_enabled else outlet.parked
                 outlet.applied = 0.0
         # One broken driver must not keep the others from stopping.
         with suppress(Exception):
@@ -275,17 +282,17 @@ class Guard:
     def _put_neutral(self, link: Link, keep_speed: bool) -> None:
         for outlet in self._outlets:
             if outlet.link is link:
-                level = outlet.neutral(keep_speed)
-                outlet.put(level if isfinite(level) else outlet.applied)
+                outlet.put_neutral(keep_speed)
 
     def _refuse_arming(self) -> bool:
         self.condition()
         for inlet in self.wiring.inlets:
             if inlet and not inlet.low <= inlet.value <= inlet.high:
-                self.fault(_out_of_range(inlet, inlet.value))
+                self.fault(out_of_range(inlet, inlet.value))
         for outlet in self._outlets:
             here = outlet.neutral(keep_speed=False)
-            if outlet.channel == "target_position" and not outlet.low <= here <= outlet.high:
+            measured = outlet.channel == "target_position" and "position" in outlet.link.channels
+            if measured and not outlet.low <= here <= outlet.high:
                 self.fault(
                     Report(
                         "range",
@@ -300,7 +307,7 @@ class Guard:
         return self.state == FAULTED
 
 
-def read_link(link: Link, now: float) -> DeviceFault | None:
+def _read(link: Link, now: float) -> DeviceFault | None:
     try:
         link.driver.read(now)
         link.trouble = None
@@ -330,21 +337,6 @@ def _age_limits(wiring: Wiring) -> list[tuple[Link, int | None, float]]:
         for index in used or ([None] if link.channels else []):
             limits.setdefault((link, index), link.driver.config.max_age_s())
     return [(link, index, limit) for (link, index), limit in limits.items() if limit < inf]
-
-
-def _out_of_range(inlet: Inlet, value: float) -> Report:
-    if not isfinite(value):
-        return Report("not_finite", f"the sensor {inlet.name} reads {value}.", "Check the device.")
-    side = (
-        f"above its max of {inlet.high:g}"
-        if value > inlet.high
-        else f"below its min of {inlet.low:g}"
-    )
-    return Report(
-        "range",
-        f"the sensor {inlet.name} reads {value:.6g}, {side}.",
-        "Check the setpoint, the gains and the sensor's scale.",
-    )
 
 
 def _not_finite(actuator: str, value: float) -> Report:

@@ -29,7 +29,7 @@ def _set_params(rig: Rig, command: commands.SetParams, origin: str) -> None:
 def _nudge(rig: Rig, command: commands.Nudge, origin: str) -> None:
     present = rig.params.get(command.name)
     try:
-        if isinstance(present, bool | str):
+        if present is None or isinstance(present, bool | str):
             raise ValueError
         value = np.add(present, command.by).tolist()
     except ValueError:

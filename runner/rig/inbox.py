@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,11 +63,11 @@ class Inbox:
             else:
                 yield self.queue.popleft()
 
-    def withdraw(self, types: Collection[str], queued_too: bool) -> list[Order]:
+    def withdraw(self, unwanted: Callable[[Order], bool], queued_too: bool) -> list[Order]:
         found: deque[Order] = deque()
         for orders in (self.waiting, self.queue) if queued_too else (self.waiting,):
             given = list(orders)
             orders.clear()
             for order in given:
-                (found if order.command.type in types else orders).append(order)
+                (found if unwanted(order) else orders).append(order)
         return list(found)

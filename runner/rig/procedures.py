@@ -9,7 +9,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 from hil.errors import InputError, suggest
-from hil.runner.rig.guard import ARMED, DISARMED, FAULTED, as_fault, read_link
+from hil.runner.rig.guard import ARMED, DISARMED, FAULTED, as_fault
 from hil.runner.rig.wiring import Link, Wiring
 
 if TYPE_CHECKING:
@@ -65,6 +65,9 @@ def clear(rig: Rig) -> Procedure:
             raise InputError(f"still faulted: {link.name}: {link.trouble}")
     if stale := guard.stale():
         raise InputError(f"still faulted: {stale[1].what} {stale[1].check}")
+    if guard.report and guard.report.cause == "model":
+        # A state that made a block fail would else do so again before anyone could arm.
+        rig.engine.rearm()
     guard.clear()
 
 
@@ -130,8 +133,12 @@ def swap(rig: Rig, name: str) -> Procedure:
 
 def _keep_reading(rig: Rig, links: list[Link]) -> None:
     for link in links:
-        if link.real and link.is_open and (trouble := read_link(link, rig.now)):
-            raise InputError(f"{link.name}: {trouble}")
+        if link.real and link.is_open:
+            try:
+                link.driver.read(rig.now)
+                link.driver.rest(rig.now)
+            except Exception as error:
+                raise InputError(f"{link.name}: {as_fault(error)}") from None
 
 
 def _check_apart(old: Wiring, new: Wiring) -> None:

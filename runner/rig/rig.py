@@ -29,7 +29,7 @@ from hil.runner.rig.trips import Report, make_trips
 from hil.runner.rig.twin import Twin
 from hil.runner.rig.wiring import Link, MakeDriver, Wiring
 
-_CATCH_UP_POLLS = 500
+_CATCH_UP_S = 0.15
 
 
 class Rig:
@@ -84,7 +84,7 @@ class Rig:
         }
         self.columns = Columns(engine, self.wirings, self._twins, assembly.record_patterns(setup))
         self.guard = Guard(first, engine.tick, clock)
-        self.guard.on_fault = self._on_fault
+        self.guard.on_fault, self.guard.on_button = self._on_fault, self._on_button
         self.tampering = Tampering(engine, self.guard, setup.inputs, setup.seed)
         self.history: History[Snapshot] = History(setup.history_s, engine.tick)
         self.desk = Desk(self)
@@ -190,7 +190,8 @@ class Rig:
     def catch_up(self) -> None:
         """Read away what has piled up before the first tick, which would else look stale."""
         guard = self.guard
-        for _ in range(_CATCH_UP_POLLS if guard.wiring.real else 0):
+        deadline = time.monotonic() + _CATCH_UP_S
+        while guard.wiring.real and time.monotonic() < deadline:
             now = guard.clock()
             guard.read(now)
             if guard.report or not guard.stale():
@@ -228,7 +229,7 @@ class Rig:
     def estop(self) -> None:
         """At once, ahead of the queue. Whatever was queued to arm or clear is refused."""
         self.guard.fault(ESTOP)
-        self.desk.interrupt("the e-stop came first", ("arm", "clear"), queued_too=True)
+        self.desk.overrule("the e-stop came first")
         self._chores_at = 0
 
     def serve(self, now: float, scenario_tick: int) -> None:
@@ -348,6 +349,11 @@ class Rig:
         self._chores_at = 0
         if not self.guard.driving:
             self.engine.set_armed(False)
+
+    def _on_button(self, link: Link) -> None:
+        if self.guard.report and self.guard.report.cause != "estop":
+            self.warn(f"The e-stop of {link.name} was pressed.")
+        self.desk.overrule(f"the e-stop of {link.name} came first")
 
     def _chores(self, now: float) -> None:
         """Commands, and all else that most ticks do not need.

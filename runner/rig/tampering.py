@@ -1,7 +1,7 @@
 """Putting each tamper where it acts: on a channel, on a simulated load, or in the diagram.
 
-One on a sensor acts before the guard's checks, and one on an actuator before its limits, so no
-tamper gets round the guard.
+One on an actuator acts before its limits. One on a sensor acts before the guard's checks, and a
+real device's limits are checked against the true value as well.
 """
 
 from __future__ import annotations

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Protocol
 
 from hil.device import MOTOR_WRITES
 from hil.profile.schema import Overcurrent, Runaway, Stall, Trips
-from hil.runner.rig.wiring import Link, Outlet, Wiring
+from hil.runner.rig.wiring import Inlet, Link, Outlet, Wiring
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,43 @@ class Trip(Protocol):
     def __call__(self, elapsed_s: float) -> Report | None: ...
 
 
+def out_of_range(inlet: Inlet, value: float) -> Report:
+    if not math.isfinite(value):
+        return Report("not_finite", f"the sensor {inlet.name} reads {value}.", "Check the device.")
+    side = (
+        f"above its max of {inlet.high:g}"
+        if value > inlet.high
+        else f"below its min of {inlet.low:g}"
+    )
+    return Report(
+        "range",
+        f"the sensor {inlet.name} reads {value:.6g}, {side}.",
+        "Check the setpoint, the gains and the sensor's scale.",
+    )
+
+
+class _Range:
+    """A sensor's limits, where the model does not read it or reads a tampered value."""
+
+    def __init__(self, inlet: Inlet) -> None:
+        self.inlet = inlet
+
+    def __call__(self, elapsed_s: float) -> Report | None:
+        inlet = self.inlet
+        value = inlet.link.views[-1][inlet.index] * inlet.scale + inlet.offset
+        return None if inlet.low <= value <= inlet.high else out_of_range(inlet, value)
+
+
 class _Bounds:
     def __init__(self, cause: str, link: Link, channel: str, low: float, high: float) -> None:
         self.cause, self.link, self.channel, self.low, self.high = cause, link, channel, low, high
         self.index = link.channels.index(channel)
 
     def __call__(self, elapsed_s: float) -> Report | None:
-        value = self.link.seen[self.index]
-        if self.low <= value <= self.high:
+        for values in self.link.views:
+            if not self.low <= (value := values[self.index]) <= self.high:
+                break
+        else:
             return None
         return Report(
             self.cause,
@@ -58,7 +88,8 @@ class _Current:
         self.above_s = 0.0
 
     def __call__(self, elapsed_s: float) -> Report | None:
-        amperes, limit = self.link.seen[self.index], self.settings.limit
+        amperes = max([values[self.index] for values in self.link.views], key=abs)
+        limit = self.settings.limit
         if abs(amperes) <= limit:
             self.above_s = max(self.above_s - elapsed_s, 0.0)
             return None
@@ -90,13 +121,12 @@ class _Motion:
             )
         self.threshold = max((settings.effort or (0.1 if targeted else 0.5)) * reach, 1e-12)
         # A binding's negative scale is how a profile says that the wiring is reversed.
-        channel = "position" if self.velocity is None else "velocity"
-        scales = [
-            inlet.scale
-            for inlet in wiring.bound.values()
-            if inlet.link is feedback and inlet.channel == channel
-        ]
-        self.sign = math.copysign(1.0, scales[0]) if scales else math.copysign(1.0, outlet.scale)
+        bound = {i.channel: i.scale for i in wiring.bound.values() if i.link is feedback}
+        read = {i.channel for i in wiring.inlets if i and i.link is feedback}
+        self.channels = [name for name in ("velocity", "position") if name in used]
+        scales = [bound[name] for name in self.channels if name in bound] or [outlet.scale]
+        self.signs = [math.copysign(1.0, bound.get(name, scales[0])) for name in self.channels]
+        self.judged = [name in read or read.isdisjoint(self.channels) for name in self.channels]
         self.direction = 0.0
         self.restart()
 
@@ -124,7 +154,7 @@ class _Motion:
         turns = [] if self.velocity is None else [self.turned]
         if self.position is not None:
             turns.append(self.feedback.seen[self.position] - self.start)
-        return [self.sign * turn / self.span_s for turn in turns]
+        return [sign * turn / self.span_s for sign, turn in zip(self.signs, turns, strict=True)]
 
 
 class _Stall(_Motion):
@@ -161,7 +191,8 @@ class _Runaway(_Motion):
             return None
         if self.span_s * 1e3 < self.settings.for_ms / 3 - 1e-6:
             return None
-        backwards = -self.direction * self.speeds()[0]
+        speeds = itertools.compress(self.speeds(), self.judged)
+        backwards = max(-self.direction * speed for speed in speeds)
         growing = backwards > self.settings.speed and backwards >= 0.995 * self.before
         self.against_s = self.against_s + self.span_s if growing else 0.0
         self.before = backwards
@@ -172,14 +203,18 @@ class _Runaway(_Motion):
             "runaway",
             f"{self.outlet.name} is {self.outlet.applied:.4g}, but {self.feedback.name} turns the "
             f"other way at {backwards:.4g} rad/s and does not slow.",
-            "The feedback is probably reversed: swap the encoder's A and B, or give the sensor "
-            "scale: -1. `hil doctor --nudge` checks the direction.",
+            "The feedback is probably reversed: swap the encoder's A and B, or give each "
+            "of its sensors scale: -1. `hil doctor --nudge` checks the direction.",
         )
 
 
 def make_trips(wiring: Wiring) -> list[Trip]:
     """The profile's trips, with nothing yet counted against them."""
-    trips: list[Trip] = []
+    trips: list[Trip] = [
+        _Range(inlet)
+        for inlet in wiring.bound.values()
+        if inlet.limited and (inlet.link.real or inlet not in wiring.inlets)
+    ]
     for name, link in wiring.links.items():
         asked = wiring.profile.settings.trips.get(name, _NONE)
         feedback = wiring.links[asked.feedback or name]

@@ -34,6 +34,8 @@ class Link:
         self.timeout_s: float | None = driver.config.timeout_s() if self.real else None
         self.seen = driver.values
         """The samples as the guard and the model see them: zeroed, and tampered with."""
+        self.views = [self.seen]
+        """`seen`; and beside it the true samples, where a real device's are tampered with."""
         self.ages_ms = [0.0] * len(self.channels) if self.real else []
         self.origins: dict[int, float] = {}
         self.tampers: list[tuple[int, Tamper, Callable[[float], float]]] = []
@@ -51,6 +53,7 @@ class Link:
         seen[:] = self.driver.values
         for index, origin in self.origins.items():
             seen[index] -= origin
+        self.views[1:] = [list(seen)] if self.real and self.tampers else []
         for index, _, change in self.tampers:
             seen[index] = change(seen[index])
 
@@ -70,6 +73,7 @@ class Inlet:
         self.scale, self.offset = binding.scale, binding.offset
         self.low = -_LARGEST if binding.min is None else binding.min
         self.high = _LARGEST if binding.max is None else binding.max
+        self.limited = binding.min is not None or binding.max is not None
         default_s = link.driver.config.max_age_s() if link.real else math.inf
         self.max_age_s: float = binding.max_age_ms * 1e-3 if binding.max_age_ms else default_s
 
@@ -98,7 +102,8 @@ class Outlet:
             ramp_ms = DEFAULT_RAMP_MS if link.real and binding.port in MOTOR_WRITES else 0.0
         self.ramp_ticks = ramp_ms * 1e-3 / tick_s
         self.shaped = bool(binding.slew or ramp_ms)
-        self.applied = 0.0
+        self.applied = self.parked = 0.0
+        """`parked` is what was applied when the drive was last taken away."""
         self.ramp_from = 0.0
         self.ramp_done = self.ramp_ticks
         """Ticks of the ramp that are behind it."""
@@ -106,6 +111,8 @@ class Outlet:
     def neutral(self, keep_speed: bool) -> float:
         """The command that changes nothing, in the model's units and not yet limited."""
         follows = {"target_position": "position", "target_velocity": "velocity"}.get(self.channel)
+        if follows == "position" and follows not in self.link.channels:
+            return self.applied if self.link.enabled else self.parked
         level = 0.0
         if follows in self.link.channels and (keep_speed or follows == "position"):
             level = self.link.driver.values[self.link.channels.index(follows)]
@@ -120,6 +127,15 @@ class Outlet:
     def put(self, value: float) -> None:
         self.applied = value = min(max(value, self.low), self.high)
         self.out[self.slot] = value * self.scale + self.offset
+
+    def put_neutral(self, keep_speed: bool) -> None:
+        """Limits that leave out zero must not turn "no drive" into a drive."""
+        level = self.neutral(keep_speed)
+        self.put(level if math.isfinite(level) else self.applied)
+        still = self.neutral(keep_speed=False)
+        if self.channel != "target_position" and abs(level - still) < abs(self.applied - still):
+            self.applied = level
+            self.out[self.slot] = level * self.scale + self.offset
 
     def shape(self, value: float, ticks: int) -> float:
         """The ramp and the slew, on a value that is within the limits, as the result then is."""
@@ -245,7 +261,7 @@ class Wiring:
                 (link.enabled, link.outside_load, list(link.out), dict(link.origins))
                 for link in self.links.values()
             ],
-            [(outlet.applied, outlet.ramp_from, outlet.ramp_done) for outlet in self.outlets],
+            [(o.applied, o.parked, o.ramp_from, o.ramp_done) for o in self.outlets],
         )
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
@@ -256,7 +272,7 @@ class Wiring:
             link.enabled, link.outside_load, link.out[:], origins = state
             link.origins = dict(origins)
         for outlet, state in zip(self.outlets, outlets, strict=True):
-            outlet.applied, outlet.ramp_from, outlet.ramp_done = state
+            outlet.applied, outlet.parked, outlet.ramp_from, outlet.ramp_done = state
 
     def describe(self) -> dict[str, Any]:
         return {

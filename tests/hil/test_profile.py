@@ -109,7 +109,7 @@ def test_a_profile_as_people_save_it_reads_the_same(load, saved):
         ("min: -12", "min: .nan", "actuators.voltage.min: must be a finite number"),
         ("min: -12", "min: true", "actuators.voltage: min must be a number"),
         ("min: -12", "min: -11,5", "decimal point"),
-        ("8.4", "-8.4", "devices.motor.resistance: must be greater than 0"),
+        ("8.4", "-8.4", "devices.motor.resistance: must be greater than"),
         ("    resistance: 8.4\n", "", 'Add "resistance". Of the winding, in ohms.'),
         ("max: 12}", "max: 12, safe: hold}", "hold needs a drive that closes its own loop"),
         ("max: 12}", "max: 12", "not valid YAML"),

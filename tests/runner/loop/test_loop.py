@@ -251,3 +251,13 @@ def test_ticks_make_no_garbage_and_a_blocks_cycles_are_collected_while_young():
         gc.callbacks.pop()
         gc.unfreeze()
         gc.enable()
+
+
+def test_under_real_time_priority_a_loop_that_is_always_behind_still_rests():
+    clock = Sleeper(0.0)
+    pacer = Pacer(None, True, clock, clock.sleep)
+    pacer.rebase(0, start := clock(), 1e-3)
+    for k in range(500):
+        pacer.wait(pacer.deadline(k))
+        clock.advance(2e-3)
+    assert 0.1 < clock.slept_s / (clock() - start) < 0.2

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from hil.commands import SetParam
+from hil.commands import Override, SetParam
 from hil.drivers.registry import load_profile
 from hil.errors import InputError
 from hil.runner.rig.inbox import PER_TICK
@@ -38,8 +38,13 @@ def test_only_so_many_commands_are_applied_in_one_tick():
         ({"type": "set_param", "name": "pid.P", "value": 2}, "at most 1"),
         ({"type": "set_param", "name": "pid.Q", "value": 0}, "no parameter"),
         ({"type": "set_params", "values": {"pid.I": 9, "pid.P": -1}}, "at least 0"),
-        ({"type": "set_params", "values": {"pid.I": 9, "devices.motor.inertia": 0}}, "than 0"),
+        (
+            {"type": "set_params", "values": {"pid.I": 9, "devices.motor.inertia": 0}},
+            "greater than",
+        ),
         ({"type": "nudge", "name": "pid.P", "by": -1.0}, "at least 0"),
+        ({"type": "nudge", "name": "pid.I_limit", "by": 1.0}, "cannot be added"),
+        ({"type": "set_param", "name": "devices.motor.gear_ratio", "value": 1e308}, "less than"),
         ({"type": "set_variant", "name": "sof"}, 'Did you mean "soft"?'),
         ({"type": "override", "signal": "sped", "value": 1.0}, 'Did you mean "speed"?'),
         ({"type": "override", "signal": "speed", "value": [1.0, 2.0]}, "takes a number"),
@@ -252,3 +257,10 @@ def test_the_twin_notices_a_changed_load_and_only_warns():
     (alarm,) = events(run, "warning")
     assert "Twin alarm: speed" in alarm["message"] and alarm["t"] < 1.35
     assert run.state == "armed" and run["residual.speed"] < -40
+
+
+def test_an_override_that_is_still_queued_does_not_outlive_its_client():
+    run = bench(arm=True)
+    run.rig.submit(Override(signal="voltage", value=5.0), "client:1")
+    run.rig.desk.operator_left("client:1", last=False)
+    assert not run.tick(2).rig.tampering

@@ -6,6 +6,7 @@ import pytest
 import hil
 from hil.commands import Switch
 from hil.drivers.contract import DeviceFault, DeviceLost
+from hil.scenario import load_scenario
 from support.emulated import EXAMPLES
 from support.fake_bench import BENCH, SIM, bench, events, open_loop
 
@@ -298,3 +299,82 @@ def test_no_stall_trip_where_it_is_not_wanted(text):
     run = bench(text, arm=True)
     run.do("fault", target="speed", kind="open")
     assert run.tick(2000).state == "armed"
+
+
+BUTTON = DeviceFault("estop", "its e-stop is pressed.", "Release it.")
+TWO_DEVICES = BENCH.replace(
+    "devices:", "devices:\n  other: {driver: fake, port: b, slow_steps: 50}"
+)
+
+
+@pytest.mark.parametrize("stop", ["flag", "estop", "disarm", "button"])
+def test_a_scenario_cannot_undo_a_stop_that_was_not_its_own(tmp_path, stop):
+    (tmp_path / "s.yaml").write_text("steps: [{at: 0.1, type: clear}, {at: 0.1, type: arm}]")
+    run = bench(arm=True, scenario=load_scenario(tmp_path / "s.yaml")).tick(10)
+    if stop == "flag":
+        run.rig.estop()
+    elif stop == "button":
+        run.device.raises["read"] = BUTTON
+        run.tick().device.raises.clear()
+    else:
+        run.do(stop)
+    assert run.tick(200).state != "armed" and len(events(run, "refused")) == 2
+
+
+def test_a_button_that_is_pressed_during_a_reconnection_drops_the_arm_behind_it():
+    run = bench(TWO_DEVICES)
+    other, motor = run.devices.values()
+    other.raises["read"] = LOST
+    run.tick()
+    other.raises.clear()
+    for kind in ("clear", "arm"):
+        run.rig.submit(Switch(type=kind), "test")
+    run.tick(5)
+    motor.raises["read"] = BUTTON
+    run.tick(5)
+    motor.raises.clear()
+    assert run.tick(200).state == "faulted" and motor.writes == []
+
+
+def test_reversed_position_feedback_trips_although_the_speed_was_mended():
+    text = BENCH.replace("motor.velocity", "motor.velocity, scale: -1")
+    run = bench(text, model=EXAMPLES / "position_servo.py", arm=True)
+    run.device.sign = -1.0
+    run.do("set_param", name="setpoint.value", value=1.0)
+    assert run.tick(1500).cause == "runaway"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (BENCH + "trips: {motor: {travel: [-3, 3]}}", "travel"),
+        (BENCH.replace("motor.position", "motor.position, max: 3"), "range"),
+    ],
+)
+def test_limits_hold_for_a_sensor_that_is_overridden_and_that_the_model_does_not_read(text, cause):
+    run = bench(text, arm=True)
+    run.do("override", signal="motor.position", value=0.0)
+    run.until(lambda: run.cause, allow_fault=True)
+    assert run.cause == cause and run.device.motor.position < 3.2
+
+
+def test_limits_that_leave_out_zero_drive_nothing_while_disarmed():
+    text = with_actuator("min: 20, max: 100, safe: hold", "target_velocity")
+    run = bench(text, model=open_loop, arm=True).tick(300)
+    assert run.device.writes[-1] == 20
+    run.do("disarm")
+    assert run.tick(5).device.writes[-1] == 0
+
+
+def test_a_model_fault_that_comes_from_a_state_can_be_cleared():
+    def build(bd):
+        clock = bd.clock(1000, "Hz")
+        total, block = bd.INTEGRATOR_S(clock), bd.FUNCTION(lambda x: 1.0 if x < 0.05 else 1 / 0)
+        bd.connect(bd.CONSTANT(1.0), total)
+        bd.connect(total, block)
+        bd.connect(block, hil.Actuator(clock, name="voltage"))
+
+    run = bench(model=build, arm=True).tick(100)
+    assert run.cause == "model"
+    run.do("clear")
+    assert run.tick(5).state == "disarmed"
