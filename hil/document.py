@@ -133,7 +133,7 @@ class Document:
                 (), f"a {what} is a mapping of keys to values, and this file has none."
             )
         version = self.data.get("version", 1)
-        if isinstance(version, bool) or version not in range(1, newest + 1):
+        if str(version).removesuffix(".0") not in map(str, range(1, newest + 1)):
             raise self.error(
                 ("version",),
                 f"this release reads {what}s up to version {newest}, not {version!r}.\n"
