@@ -10,7 +10,7 @@ on an import. What takes time is a generator that the loop resumes once a tick. 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -122,6 +122,13 @@ class Driver(Generic[C]):
 
 class SimulatedDriver(Driver[C]):
     """A device that lives in the loop, and moves only when it is told that time has passed."""
+
+    def write(self, now: float, *values: float) -> None:
+        self.take(values)
+
+    def take(self, values: Sequence[float]) -> None:
+        """`write`, without the cost of spreading its arguments."""
+        raise NotImplementedError
 
     def advance(self) -> None:
         """Move on by one tick."""

@@ -19,5 +19,6 @@ __all__ = [
 
 __getattr__ = lazy_exports(
     __name__,
-    dict.fromkeys(__all__, "hil.blocks") | {"InputError": "hil.errors", "open_bundle": "hil.bundle"},
+    dict.fromkeys(__all__, "hil.blocks")
+    | {"InputError": "hil.errors", "open_bundle": "hil.bundle"},
 )

@@ -27,12 +27,14 @@ class Counters:
             descriptor = _nameless_file()
             os.ftruncate(descriptor, _BYTES)
         self.descriptor = descriptor
+        self.closed = False
         self.values = memoryview(mmap.mmap(descriptor, _BYTES)).cast("I")
 
     def bump(self, index: int) -> None:
         self.values[index] = (self.values[index] + 1) & 0xFFFF_FFFF
 
     def close(self) -> None:
+        self.closed = True
         os.close(self.descriptor)
 
 

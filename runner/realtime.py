@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-_MCL_CURRENT, _MCL_FUTURE = 1, 2
+_MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _PR_SET_TIMERSLACK = 29
 _YOUNG_OBJECTS = 700
 
@@ -56,7 +56,7 @@ def request(core: int | None, priority: int) -> dict[str, Any]:
         os.geteuid() == 0
         or resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
     ):
-        granted["locked"] = libc.mlockall(_MCL_CURRENT | _MCL_FUTURE) == 0
+        granted["locked"] = _lock_memory(libc)
     allowed = resource.getrlimit(resource.RLIMIT_RTPRIO)[0]
     for level in (priority, min(priority, allowed)) if priority else ():
         with suppress(OSError):
@@ -68,6 +68,22 @@ def request(core: int | None, priority: int) -> dict[str, Any]:
             os.sched_setaffinity(0, {core})
             granted["cpu"] = core
     return granted
+
+
+def _lock_memory(libc: ctypes.CDLL) -> bool:
+    """Every page in use, and all of the interpreter's code, which a stop may be the first to need.
+
+    Locking all that is mapped would hold 300 MB that the numerical libraries never touch.
+    """
+    if libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT):
+        return False
+    with suppress(OSError):
+        for line in Path("/proc/self/maps").read_text().splitlines():
+            span, access, *_, name = line.split()
+            if access[0] == "r" and name[0] == "/" and "-packages/" not in name:
+                start, end = (int(address, 16) for address in span.split("-"))
+                libc.mlock(ctypes.c_void_p(start), ctypes.c_size_t(end - start))
+    return True
 
 
 def give_up_priority() -> None:

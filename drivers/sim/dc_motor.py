@@ -6,6 +6,7 @@ import copy
 import math
 import random
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from hil.device import MOTOR_READS, MOTOR_WRITES, Stop, Usage
@@ -28,15 +29,15 @@ class SimulatedMotor(SimulatedDriver[MotorConfig]):
         self._load_at = writes.index("load_torque") if "load_torque" in writes else None
         self._random = random.Random(f"{usage.seed} {usage.name}")
         self._in_flight: deque[tuple[str, float]] = deque()
-        self._asked = ("coast", 0.0)
+        self._asked, self._level = "coast", 0.0
         self._encoder: VelocityEstimator | None = None
         self._ticks = 0
         self._bound_load = self._outside_load = 0.0
         self._set_flaws()
 
-    def write(self, now: float, *values: float) -> None:
+    def take(self, values: Sequence[float]) -> None:
         if self._drive_at is not None:
-            self._asked = (self._mode, values[self._drive_at])
+            self._asked, self._level = self._mode, values[self._drive_at]
         if self._load_at is not None:
             self._bound_load = values[self._load_at]
             self._motor.load_torque = self._bound_load + self._outside_load
@@ -47,7 +48,7 @@ class SimulatedMotor(SimulatedDriver[MotorConfig]):
         self._motor.load_torque = self._bound_load + torque
 
     def make_safe(self, stop: Stop) -> None:
-        self._asked = (stop, 0.0)
+        self._asked, self._level = stop, 0.0
         self._in_flight.clear()
         self._motor.mode = stop
         self._motor.integral = self._bound_load = 0.0
@@ -56,11 +57,13 @@ class SimulatedMotor(SimulatedDriver[MotorConfig]):
     def advance(self) -> None:
         motor = self._motor
         if self._ideal:
-            motor.mode, motor.command = self._asked
+            motor.mode = self._asked
+            motor.command = self._level
             motor.step()
-            self.values[:] = motor.position, motor.velocity, motor.current
+            values = self.values
+            values[0], values[1], values[2] = motor.position, motor.velocity, motor.current
             return
-        self._in_flight.append(self._asked)
+        self._in_flight.append((self._asked, self._level))
         while len(self._in_flight) > self._delay_ticks:
             motor.mode, motor.command = self._in_flight.popleft()
         motor.step()
@@ -91,7 +94,7 @@ class SimulatedMotor(SimulatedDriver[MotorConfig]):
             self._random.getstate() if self.config.noise else None,
             tuple(self._in_flight),
             tuple(self.values),
-            (self._asked, self._ticks, self._bound_load, self._outside_load),
+            (self._asked, self._level, self._ticks, self._bound_load, self._outside_load),
         )
 
     def restore(self, snapshot: Any) -> None:
@@ -100,7 +103,7 @@ class SimulatedMotor(SimulatedDriver[MotorConfig]):
         if generator:
             self._random.setstate(generator)
         self._in_flight = deque(in_flight)
-        self._asked, self._ticks, self._bound_load, self._outside_load = rest
+        self._asked, self._level, self._ticks, self._bound_load, self._outside_load = rest
         self._set_flaws()
 
     def _set_flaws(self) -> None:

@@ -95,7 +95,7 @@ class DcMotor:
         self._supply = config.supply_voltage or math.inf
         self._limit = config.current_limit or math.inf
         self._bandwidth = math.tau * config.drive_bandwidth_hz
-        self._linear = not config.friction and config.current_limit is None
+        self._linear_volts = -1.0 if config.friction or config.current_limit else self._supply
         self._substeps = math.ceil(self._step_s / _LONGEST_SUBSTEP_S - 1e-9)
         self._substep_s = self._step_s / self._substeps
         self._whole = self._by_voltage(self._step_s)
@@ -104,11 +104,8 @@ class DcMotor:
         self._stuck = math.exp(-self._r * self._substep_s / self._l) if self._l else 0.0
 
     def step(self) -> None:
-        if self._linear and self.mode == "voltage":
-            volts, supply = self.command, self._supply
-            if not -supply <= volts <= supply:
-                volts = math.copysign(supply, volts)
-            self._apply_voltage(self._whole, volts, self.load_torque)
+        if self.mode == "voltage" and abs(self.command) <= self._linear_volts:
+            self._apply_voltage(self._whole, self.command, self.load_torque)
         else:
             for _ in range(self._substeps):
                 self._substep()

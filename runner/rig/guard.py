@@ -30,6 +30,7 @@ class Guard:
         self.ticks = 1
         """Slots since the last tick that ran."""
         self.written_at = 0.0
+        """When the last write to real devices ended."""
         self.driving = False
         """True from the start of `drive` to its end."""
         self._tick_s = tick_s
@@ -57,7 +58,9 @@ class Guard:
         self._outlets = wiring.outlets
         for outlet in wiring.outlets:
             outlet.follow_origin()
-        self._writers = [(link.driver.write, link.out) for link in wiring.driven]
+        self._writers = [
+            (wiring.simulated[link.name], link.out) for link in wiring.driven if not link.real
+        ]
         self._real = wiring.real
         self.plain = not (wiring.real or self._conditioned)
         """Nothing to do before `samples`."""
@@ -83,14 +86,15 @@ class Guard:
         if self.state != FAULTED and (stale := self.stale()):
             self.fault(stale[1])
 
-    def samples(self) -> list[float]:
-        samples = []
+    def samples(self, diagram_tick: int) -> tuple[Any, ...]:
+        """The arguments of the diagram's step: its tick, then each sensor's checked value."""
+        samples: tuple[Any, ...] = (diagram_tick,)
         for values, index, scale, offset, low, high, inlet in self._inlets:
             value = values[index] * scale + offset
             # Out of range is let be while disarmed, or the shaft could never be brought back.
             if not low <= value <= high and inlet and (self.state == ARMED or not isfinite(value)):
                 self.fault(out_of_range(inlet, value))
-            samples.append(value)
+            samples += (value,)
         return samples
 
     def check_trips(self) -> None:
@@ -142,9 +146,8 @@ class Guard:
                 applied += (value,)
             else:
                 if not self._real:
-                    self.written_at = now = self.clock()
-                    for write, out in self._writers:
-                        write(now, *out)
+                    for driver, out in self._writers:
+                        driver.take(out)
                     return applied
                 self.driving = True
                 self._write_enabled()

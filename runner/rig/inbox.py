@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ from typing import Any
 from hil.commands import Command
 from hil.scenario import Scenario, first_tick_from
 
+NEVER = 1 << 62
+"""A tick that does not come. An int, since the tick compares it with ints."""
 PER_TICK = 8
 MOST_WAITING = 32
 NEEDS_TURN = frozenset({"arm", "clear", "swap_profile", "zero"})
@@ -33,11 +34,11 @@ class Inbox:
         self.per_tick = PER_TICK
 
     @property
-    def next_tick(self) -> float:
+    def next_tick(self) -> int:
         """When there is next something to take."""
         if self.queue or self.waiting:
             return 0
-        return self._planned[0][0] if self._planned else math.inf
+        return self._planned[0][0] if self._planned else NEVER
 
     def clear(self) -> None:
         for orders in (self._planned, self.queue, self.waiting):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,7 @@ from hil.runner.rig.columns import Columns
 from hil.runner.rig.desk import Desk
 from hil.runner.rig.guard import ARMED, ESTOP, Guard, as_fault
 from hil.runner.rig.history import History
-from hil.runner.rig.inbox import Order
+from hil.runner.rig.inbox import NEVER, Order
 from hil.runner.rig.params import Params
 from hil.runner.rig.setup import Setup
 from hil.runner.rig.snapshot import Snapshot, put_back, take
@@ -88,8 +87,8 @@ class Rig:
         self.tampering = Tampering(engine, self.guard, setup.inputs, setup.seed)
         self.history: History[Snapshot] = History(setup.history_s, engine.tick)
         self.desk = Desk(self)
-        self._chores_at: float = 0
-        self._keep_at: float = math.inf
+        self._chores_at = 0
+        self._keep_at = NEVER
         self._shown_state = -1
         self._prepared = False
         engine.connect(self.guard.drive)
@@ -114,29 +113,30 @@ class Rig:
     def tick(self, now: float) -> list[float]:
         """Read, take commands, check, compute, limit, write, update. Gives the row, untimed."""
         guard, k = self.guard, self.k
-        if guard.wiring.real:
+        if not guard.plain:
             guard.read(now)
         if k >= self._chores_at:
             self._chores(now)
             k = self.k
         if not guard.plain:
             guard.condition()
-        samples = guard.samples()
+        started = self.started_at
+        samples = guard.samples(0 if started is None else k - started)
         if guard.state != ARMED:
             guard.rest(now)
         elif guard.trips:
             guard.check_trips()
 
-        started = self.started_at
         try:
             # The diagram calls guard.drive as soon as it has its outputs, then updates its states.
-            signals = self.engine.step(0 if started is None else k - started, *samples)
+            signals = self.engine.step(*samples)
         except ModelError as error:
-            signals = self._model_failed(error, samples)
+            signals = self._model_failed(error, samples[1:])
 
         row = [k, self.branch, guard.state, 0.0, 0.0, 0.0, 0.0, *signals]
-        for derive in self._derived:
-            row.append(derive(row))
+        if self._derived:
+            for derive in self._derived:
+                row.append(derive(row))
         for values in self._raw:
             row += values
         if self.twin:
@@ -184,7 +184,7 @@ class Rig:
         self.catch_up()
         if self.twin:
             self.twin.restart()
-        if self._keep_at < math.inf:
+        if self._keep_at < NEVER:
             self._keep()
 
     def catch_up(self) -> None:
@@ -255,7 +255,7 @@ class Rig:
     def touch(self, values: Mapping[str, Any] | None = None) -> None:
         """Note a change of state that ticking alone would not repeat."""
         self.changed = {**(self.changed or {}), **(values or {})}
-        if self._keep_at < math.inf:
+        if self._keep_at < NEVER:
             self._keep_at = 0
 
     def start_model(self) -> None:
@@ -293,7 +293,7 @@ class Rig:
         self._raw = self.columns.raw_lists(wiring)
         self._advances = [driver.advance for driver in wiring.simulated.values()]
         self.history.forget_after(-1)
-        self._keep_at = 0 if self.setup.history_s and not wiring.real else math.inf
+        self._keep_at = 0 if self.setup.history_s and not wiring.real else NEVER
         if wiring.real:
             self.paused_by, self.steps_owed, self.rate = None, 0, 1.0
 
@@ -379,7 +379,7 @@ class Rig:
             self.touch()
             self.emit("state", STATES[state].capitalize(), state=STATES[state])
 
-    def _model_failed(self, error: ModelError, samples: list[float]) -> Any:
+    def _model_failed(self, error: ModelError, samples: Sequence[float]) -> Any:
         self.guard.fault(Report("model", f"{str(error).rstrip('.')}.", "Check that block."))
         return self.columns.without_model(samples, [o.applied for o in self.guard.wiring.outlets])
 

@@ -10,6 +10,7 @@ from hil.names import Terminal
 from hil.runner.rig.wiring import Wiring
 
 _DEFAULT_SHARE = 0.1
+_LAG_SHARE = 0.5
 _SMALLEST_LIMIT = 1.0
 _LONGEST_CATCH_UP = 100
 
@@ -38,6 +39,7 @@ class Twin:
             name for name in self.sensors if bench.bound[name].channel == "velocity"
         ]
         self._largest = dict.fromkeys(self._watched, 0.0)
+        self._before = dict(self._largest)
         self._strikes = dict.fromkeys(self._watched, 0)
         self._age = 0
         self._driven = False
@@ -76,14 +78,14 @@ class Twin:
         self._step()
 
     def snapshot(self) -> tuple[Any, ...]:
-        counts = self._age, self._driven, dict(self._largest), dict(self._strikes)
+        counts = self._age, self._driven, *map(dict, (self._largest, self._before, self._strikes))
         return self._free.snapshot(), self._short.snapshot(), counts
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
         self._free.restore(snapshot[0])
         self._short.restore(snapshot[1])
-        self._age, self._driven, largest, strikes = snapshot[2]
-        self._largest, self._strikes = dict(largest), dict(strikes)
+        self._age, self._driven, *counts = snapshot[2]
+        self._largest, self._before, self._strikes = map(dict, counts)
 
     def _step(self) -> None:
         for copy in (self._free, self._short):
@@ -95,7 +97,10 @@ class Twin:
         for name in self._watched:
             measured, predicted = self._bench.bound[name].value, self._short.bound[name].value
             largest = self._largest[name] = max(self._largest[name], abs(measured))
-            limit = self._limits.get(name, max(_DEFAULT_SHARE * largest, _SMALLEST_LIMIT))
+            # A speed that changes fast is measured late, which is no change in the bench.
+            lag = _LAG_SHARE * abs(measured - self._before[name])
+            self._before[name] = measured
+            limit = self._limits.get(name, max(_DEFAULT_SHARE * largest, _SMALLEST_LIMIT) + lag)
             apart = abs(measured - predicted) > limit
             self._strikes[name] = self._strikes[name] + 1 if apart else 0
             # One horizon can be off at a sharp step; two in a row are a change in the bench.

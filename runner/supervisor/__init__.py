@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from hil.drivers.child import start_child
@@ -14,25 +15,41 @@ if TYPE_CHECKING:
     from hil.runner.supervisor.session import Front
 
 
+class LoopProcess:
+    """It needs a second to import bdsim, so it is started before our own imports."""
+
+    def __init__(self) -> None:
+        self.counters = Counters()
+        descriptor = self.counters.descriptor
+        self.process, self.connection = start_child(
+            "hil.runner.loop", str(descriptor), inherit=[descriptor]
+        )
+
+    def close(self) -> None:
+        if not self.counters.closed:
+            self.connection.close()
+            self.process.kill()
+            self.process.wait()
+            self.counters.close()
+
+
+_early: list[LoopProcess] = []
+
+
+def start_loop_early() -> None:
+    """For the next `supervise`, while the command line is still being parsed."""
+    _early.append(loop := LoopProcess())
+    atexit.register(loop.close)
+
+
 def supervise(options: RunOptions, fronts: Sequence[Front] = ()) -> Outcome:
     """Run a model to its end. Raises InputError where nothing was started.
 
     It prints nothing itself: each of `fronts` is told of the run, and may command it.
     """
-    with ExitStack() as stack:
-        counters = Counters()
-        stack.callback(counters.close)
-        # The loop needs seconds to import bdsim, so it starts before our own imports.
-        loop, connection = start_child(
-            "hil.runner.loop",
-            str(counters.descriptor),
-            str(options.model),
-            inherit=[counters.descriptor],
-        )
-        stack.callback(loop.wait)
-        stack.callback(loop.kill)
-        stack.enter_context(connection)
+    with closing(_early.pop() if _early else LoopProcess()) as loop:
+        loop.connection.send(str(options.model))
 
         from hil.runner.supervisor.launch import launch
 
-        return launch(options, fronts, loop, connection, counters)
+        return launch(options, fronts, loop.process, loop.connection, loop.counters)

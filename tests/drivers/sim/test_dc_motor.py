@@ -57,7 +57,7 @@ def test_a_gearbox_divides_the_speed():
 
 
 def test_supply_and_current_are_limited():
-    np.testing.assert_array_equal(run(50.0, supply_voltage=12), run(12.0))
+    np.testing.assert_allclose(run(50.0, supply_voltage=12), run(12.0), 1e-9)
     np.testing.assert_allclose(run(0.5, channel="duty", supply_voltage=12), run(6.0), 1e-9)
     limited = run(12.0, 100, current_limit=0.2)
     assert limited[:, 2].max() == 0.2
