@@ -3,10 +3,12 @@
 hil run cascade.py --profile sim
 """
 
+from bdsim import BlockDiagram
+
 import hil
 
 
-def build(bd):
+def build(bd: BlockDiagram) -> None:
     outer = bd.clock(100, "Hz", name="outer")
     inner = bd.clock(1000, "Hz", name="inner")
 

@@ -7,6 +7,8 @@ The plant is part of the diagram, so it needs no profile. Change `mode.choice` w
 
 import math
 
+from bdsim import BlockDiagram
+
 import hil
 
 INERTIA = 0.009  # kg m², 100 g at 30 cm
@@ -15,29 +17,29 @@ FRICTION = 0.0005  # N m s
 MOTOR_TORQUE = 0.1  # N m
 
 
-def acceleration(angle, rate, torque):
+def acceleration(angle: float, rate: float, torque: float) -> float:
     return (WEIGHT_TORQUE * math.sin(angle) - FRICTION * rate + torque) / INERTIA
 
 
-def from_upright(angle):
+def from_upright(angle: float) -> float:
     return math.remainder(angle, math.tau)
 
 
-def pump_energy(tilt, rate):
+def pump_energy(tilt: float, rate: float) -> float:
     """Push along the motion until the pendulum has the energy to coast to the top."""
     missing = WEIGHT_TORQUE * (1 - math.cos(tilt)) - INERTIA * rate**2 / 2
     return 2.0 * missing * math.copysign(1.0, rate)
 
 
-def hold_upright(tilt, rate):
+def hold_upright(tilt: float, rate: float) -> float:
     return -1.2 * tilt - 0.15 * rate
 
 
-def whichever_suits(tilt, swing_up, balance):
+def whichever_suits(tilt: float, swing_up: float, balance: float) -> float:
     return balance if abs(tilt) < 0.3 else swing_up
 
 
-def build(bd):
+def build(bd: BlockDiagram) -> None:
     clock = bd.clock(500, "Hz")
 
     dynamics = bd.FUNCTION(acceleration, nin=3, name="acceleration")

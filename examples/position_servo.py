@@ -3,10 +3,12 @@
 hil run position_servo.py --profile sim --set setpoint.value=3.14
 """
 
+from bdsim import BlockDiagram
+
 import hil
 
 
-def build(bd):
+def build(bd: BlockDiagram) -> None:
     clock = bd.clock(1000, "Hz")
     setpoint = bd.CONSTANT(1.0, name="setpoint")
     position = hil.Sensor(clock, name="position", unit="rad")

@@ -1,9 +1,11 @@
 """A PI speed controller at 200 Hz for a drive that takes a torque. It suits each can_ profile."""
 
+from bdsim import BlockDiagram
+
 import hil
 
 
-def build(bd):
+def build(bd: BlockDiagram) -> None:
     clock = bd.clock(200, "Hz")
     setpoint = bd.CONSTANT(100.0, name="setpoint")
     speed = hil.Sensor(clock, name="speed", unit="rad/s")

@@ -1,9 +1,11 @@
 """A PI speed controller at 1 kHz. A profile says which motor `speed` and `voltage` belong to."""
 
+from bdsim import BlockDiagram
+
 import hil
 
 
-def build(bd):
+def build(bd: BlockDiagram) -> None:
     clock = bd.clock(1000, "Hz")
     setpoint = bd.CONSTANT(100.0, name="setpoint")
     speed = hil.Sensor(clock, name="speed", unit="rad/s")

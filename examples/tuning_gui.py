@@ -4,9 +4,11 @@ python tuning_gui.py
 """
 
 import time
+from functools import partial
 from importlib.resources import files
 
 import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
 from matplotlib.widgets import Button, Slider
 
 from hil.runner import LiveSim
@@ -21,7 +23,7 @@ SLIDERS = {
 
 
 class Tuner:
-    def __init__(self):
+    def __init__(self) -> None:
         self.sim = LiveSim(files("hil.examples") / "speed_loop.py", "sim", history_s=WINDOW_S)
         self.figure = plt.figure("Speed loop", figsize=(8, 6))
         self.plot = self.figure.add_axes((0.1, 0.45, 0.85, 0.5), ylim=(-300, 300))
@@ -32,26 +34,26 @@ class Tuner:
         self.sliders = {}
         for row, (name, (low, high)) in enumerate(SLIDERS.items()):
             slider = Slider(self.strip(row), name, low, high, valinit=self.sim.params[name])
-            slider.on_changed(lambda value, name=name: self.sim.params.update({name: value}))
+            slider.on_changed(partial(self.sim.params.__setitem__, name))
             self.sliders[name] = slider
         self.rewind = Slider(self.strip(4), "back in time (s)", -WINDOW_S, 0.0, valinit=0.0)
         self.rewind.on_changed(self.scrub)
         self.button = Button(self.strip(5), "Pause")
         self.button.on_clicked(lambda _: self.play(not self.sim.playback_rate))
 
-    def strip(self, row):
+    def strip(self, row: int) -> Axes:
         return self.figure.add_axes((0.25, 0.31 - 0.055 * row, 0.6, 0.04))
 
-    def play(self, playing):
+    def play(self, playing: bool) -> None:
         self.sim.playback_rate = 1.0 if playing else 0.0
         self.button.label.set_text("Pause" if playing else "Play")
 
-    def scrub(self, offset_s):
+    def scrub(self, offset_s: float) -> None:
         self.play(False)
         first, last = self.sim.history
         self.sim.scrub(max(first, last + offset_s))
 
-    def frame(self, elapsed_s):
+    def frame(self, elapsed_s: float) -> None:
         self.sim.advance(elapsed_s)
         for name, line in self.lines.items():
             line.set_data(*self.sim.trace(name))
@@ -66,11 +68,11 @@ class Tuner:
         self.figure.canvas.draw_idle()
 
 
-def main():
+def main() -> None:
     tuner = Tuner()
     before = time.monotonic()
 
-    def on_timer():
+    def on_timer() -> None:
         nonlocal before
         now = time.monotonic()
         tuner.frame(min(now - before, 0.1))

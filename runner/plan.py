@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from hil.model import load_model
+from hil.profile.schema import Binding
 from hil.runner.options import RunOptions
 from hil.runner.reading import read_setup
 from hil.runner.rig import description
@@ -40,7 +41,9 @@ def make_plan(rig: Rig) -> dict[str, Any]:
 
 def _bindings(wiring: Wiring) -> list[dict[str, Any]]:
     settings = wiring.profile.settings
-    used = [("sensor", i.name, settings.sensors[i.name]) for i in wiring.inlets if i]
+    used: list[tuple[str, str, Binding]] = [
+        ("sensor", inlet.name, settings.sensors[inlet.name]) for inlet in wiring.inlets if inlet
+    ]
     used += [("actuator", name, binding) for name, binding in settings.actuators.items()]
     return [
         {"name": name, "role": role} | binding.model_dump(exclude_defaults=True)

@@ -78,7 +78,8 @@ class Twin:
         self._step()
 
     def snapshot(self) -> tuple[Any, ...]:
-        counts = self._age, self._driven, *map(dict, (self._largest, self._before, self._strikes))
+        tallies = dict(self._largest), dict(self._before), dict(self._strikes)
+        counts = self._age, self._driven, *tallies
         return self._free.snapshot(), self._short.snapshot(), counts
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
