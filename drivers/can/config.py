@@ -70,9 +70,9 @@ class CanConfig(DeviceConfig):
 
     def refusal(self, usage: Usage) -> str | None:
         timeout_s = self.timeout_s()
-        if usage.writes and timeout_s and timeout_s < 2 * usage.tick_s:
+        if usage.writes and timeout_s and timeout_s < 3 * usage.tick_s:
             return (
-                f"a timeout of {timeout_s * 1e3:g} ms is less than two ticks of "
+                f"a timeout of {timeout_s * 1e3:g} ms is less than three ticks of "
                 f"{usage.tick_s * 1e3:g} ms.\nRaise timeout_ms, or speed up the model's clock."
             )
         return None

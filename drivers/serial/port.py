@@ -94,7 +94,7 @@ class Port:
             self.release()
             self._start_opener().setblocking(False)
         self._requests += 1
-        keys = self._config.model_dump(include={"port", "usb_serial", "baud"})
+        keys = {key: getattr(self._config, key) for key in ("port", "usb_serial", "baud")}
         self._ask(keys | {"number": self._requests})
         deadline = time.monotonic() + _PATIENCE_S
         while not self._take_answer():

@@ -38,4 +38,4 @@ class Monitor:
         if now >= self._quiet_until and self._told != (self.overruns, self.missed):
             self._told = self.overruns, self.missed
             self._quiet_until = now + _WARN_EVERY_S
-            self._rig.warn(f"Late: {self.overruns} overruns and {self.missed} missed slots so far.")
+            self._rig.warn(f"Late so far: overruns {self.overruns}, missed slots {self.missed}.")

@@ -171,7 +171,7 @@ class Guard:
             now = self.clock()
             if link.real and self.estop_pressed():
                 self.fault(ESTOP)
-            elif link.timeout_s is not None and now - link.written_at > link.timeout_s:
+            elif now - link.written_at > link.longest_away_s:
                 # Some timeouts do not latch: a write now would start a stopped motor again.
                 self.fault(_away(link, now - link.written_at))
             else:
@@ -353,6 +353,6 @@ def _not_finite(actuator: str, value: float) -> Report:
 def _away(link: Link, away_s: float) -> Report:
     return Report(
         "away",
-        f"the loop was away for {away_s * 1e3:.0f} ms, longer than the timeout of {link.name}.",
+        f"the loop was away for {away_s * 1e3:.0f} ms, so {link.name} may have timed out.",
         "Look for a block that waits, or for load on the machine; `hil doctor` checks the host.",
     )

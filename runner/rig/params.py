@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,30 @@ class Params:
             return getattr(self._wiring.simulated[device].config, key)
         return self._engine.get_param(name)
 
-    def check(self, values: Mapping[str, Any]) -> dict[str, DeviceConfig]:
-        """Refuse what `set` would refuse. Gives the devices' new keys."""
-        own = {name: value for name, value in values.items() if self._known(name) not in self._keys}
-        checked = {**values, **self._engine.check_params(own)}
+    def check(self, values: Mapping[str, Any]) -> None:
+        """Refuse what `set` would refuse."""
+        self._engine.check_params(self._sort(values)[0])
+
+    def set(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """All or none. Gives the values as they now are."""
+        own, configs = self._sort(values)
+        if own:
+            self._engine.set_params(own)
+        for device, config in configs.items():
+            self._wiring.simulated[device].reconfigure(config)
+        return {name: self.get(name) for name in values}
+
+    def _sort(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, DeviceConfig]]:
+        """The diagram's values, within the profile's bounds; and the devices' new keys."""
+        own: dict[str, Any] = {}
         changes: dict[str, dict[str, Any]] = {}
-        for name, value in checked.items():
-            if name in self._keys:
+        for name, value in values.items():
+            if self._known(name) not in self._keys:
+                own[name] = value
+            elif isinstance(value, bool) or not isinstance(value, Real):
+                raise InputError(f"{name} takes a number, not {value!r:.60}.")
+            else:
                 device, key = self._keys[name]
-                if isinstance(value, bool | str | list):
-                    raise InputError(f"{name} takes a number, not {value!r:.60}.")
                 changes.setdefault(device, {})[key] = value
         configs = {}
         for device, keys in changes.items():
@@ -84,32 +99,26 @@ class Params:
             except ValidationError as error:
                 where, text = explain(error, type(config))[0]
                 raise InputError(f"devices.{device}.{where[0]} {text}") from None
-        for name, value in checked.items():
-            self.check_bounds(name, value)
-        return configs
+        for name, value in values.items():
+            self._check_bounds(name, value)
+        return own, configs
 
-    def set(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """All or none. Gives the values as they now are."""
-        configs = self.check(values)
-        self._engine.set_params({n: value for n, value in values.items() if n not in self._keys})
-        for device, config in configs.items():
-            self._wiring.simulated[device].reconfigure(config)
-        return {name: self.get(name) for name in values}
-
-    def check_bounds(self, name: str, value: Any) -> None:
+    def _check_bounds(self, name: str, value: Any) -> None:
+        """What is no number is left for the engine to refuse."""
         entry = self.entries[name]
-        if (entry.min is None and entry.max is None) or value is None or isinstance(value, str):
-            return
-        low, high = float(np.min(value)), float(np.max(value))
-        if entry.min is not None and low < entry.min:
-            raise InputError(f"{name} must be at least {entry.min:g}, not {value}.")
-        if entry.max is not None and high > entry.max:
-            raise InputError(f"{name} must be at most {entry.max:g}, not {value}.")
+        if isinstance(value, list | tuple | np.ndarray):
+            for element in value.ravel() if isinstance(value, np.ndarray) else value:
+                self._check_bounds(name, element)
+        elif isinstance(value, int | float | np.integer | np.floating):
+            if entry.min is not None and value < entry.min:
+                raise InputError(f"{name} must be at least {entry.min:g}, not {value}.")
+            if entry.max is not None and value > entry.max:
+                raise InputError(f"{name} must be at most {entry.max:g}, not {value}.")
 
     def check_present_values(self, about_to_be: Mapping[str, Any]) -> None:
         for name in self._wiring.profile.settings.params:
             if name in self.entries and name not in about_to_be:
-                self.check_bounds(name, self.get(name))
+                self._check_bounds(name, self.get(name))
 
     def describe(self) -> list[dict[str, Any]]:
         return [

@@ -147,10 +147,10 @@ def _check_apart(old: Wiring, new: Wiring) -> None:
         resource
         for link in old.real_links
         if link not in new.real_links
-        for resource in link.driver.config.resources()
+        for resource in link.resources
     }
     for link in new.real_links:
-        if link not in old.real_links and (both := held & set(link.driver.config.resources())):
+        if link not in old.real_links and (both := held & link.resources):
             raise InputError(
                 f"{old.name} and {new.name} use {min(both)} with different settings.\n"
                 "Swap to a simulated profile in between."

@@ -7,6 +7,7 @@ real device's limits are checked against the true value as well.
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -137,6 +138,8 @@ class Tampering:
 
 
 def _level(signal: Signal, value: Any) -> Any:
+    if not signal.shape and isinstance(value, float) and math.isfinite(value):
+        return value
     try:
         level = np.asarray(value, dtype=float)
         level = np.broadcast_to(level, signal.shape) if level.ndim == 0 else level

@@ -30,8 +30,12 @@ class Link:
         self.device = device
         self.driver = driver
         self.real = device.real
+        self.resources = set(driver.config.resources())
         self.channels = list(driver.config.reads())
         self.timeout_s: float | None = driver.config.timeout_s() if self.real else None
+        # A watchdog that counts only a heartbeat's rising edges runs out a tick early, and no
+        # device's clock or link is exact. So the loop gives up a little before the device does.
+        self.longest_away_s = 0.9 * (self.timeout_s or math.inf) - driver.usage.tick_s
         self.seen = driver.values
         """The samples as the guard and the model see them: zeroed, and tampered with."""
         self.views = [self.seen]
@@ -191,10 +195,10 @@ class Wiring:
             if isinstance(link.driver, SimulatedDriver)
         }
         for link in self.driven:
-            if link.timeout_s is not None and link.timeout_s < 2 * tick_s:
+            if link.timeout_s is not None and link.timeout_s < 3 * tick_s:
                 raise profile.document.error(
                     ("devices", link.name),
-                    f"its timeout of {link.timeout_s * 1e3:g} ms would run out between ticks of "
+                    f"its timeout of {link.timeout_s * 1e3:g} ms is less than three ticks of "
                     f"{tick_s * 1e3:g} ms.\nRaise the timeout, or shorten the tick with --tick.",
                 )
 

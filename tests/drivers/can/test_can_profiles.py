@@ -21,7 +21,7 @@ def test_odrive_firmware_is_taken_as_people_write_it(written):
     [
         ("odrive", {"timeout_ms": None}, 'Add "timeout_ms". The watchdog'),
         ("odrive", {"timeout_ms": 0}, "timeout_ms: must be greater than 0"),
-        ("odrive", {"timeout_ms": 8}, "less than two ticks"),
+        ("odrive", {"timeout_ms": 8}, "less than three ticks"),
         ("odrive", {"firmware": 0.4}, "'0.5' or '0.6'"),
         ("odrive", {"node_id": 63}, "node_id"),
         ("odrive", {"bus": {"channel": "can0"}}, 'Add "interface"'),

@@ -113,9 +113,7 @@ def test_with_only_simulated_devices_a_slow_block_overruns_and_no_tick_is_droppe
     assert list(run["tick"]) == list(range(51))
     assert list(np.flatnonzero(run["overrun"])) == [20, 21, 22, 23, 24]
     assert run["execution_us"][20] == pytest.approx(5500)
-    assert any(
-        "5 overruns" in e["message"] or "1 overruns" in e["message"] for e, _ in run.sent("event")
-    )
+    assert any(e["message"].startswith("Late so far") for e, _ in run.sent("event"))
 
 
 def test_with_a_real_device_missed_slots_are_skipped_and_counted_with_no_burst():

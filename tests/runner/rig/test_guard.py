@@ -146,11 +146,12 @@ def test_a_device_that_will_not_arm_faults_the_run():
     assert run.cause == "no_timeout" and run.device.writes == []
 
 
-def test_a_loop_that_was_away_for_longer_than_the_timeout_faults_before_it_writes():
+@pytest.mark.parametrize("missed", [98, 150])
+def test_a_loop_that_was_away_for_about_the_timeout_faults_before_it_writes(missed):
     run = spinning()
     written = len(run.device.writes)
-    run.clock.advance(0.15)
-    run.rig.skip(150)
+    run.clock.advance(missed * 1e-3)
+    run.rig.skip(missed)
     assert run.tick().cause == "away" and len(run.device.writes) == written
 
 
