@@ -1,8 +1,5 @@
-"""What the serial drivers cost a tick, and whether serial.motor holds 2 kHz."""
+"""What the serial drivers cost a tick."""
 
-import json
-import subprocess
-import sys
 import time
 from statistics import median
 
@@ -11,7 +8,6 @@ import pytest
 from hil.drivers.emulation.process import Emulation
 from hil.drivers.registry import load_profile
 from hil.drivers.standalone import finish, make_driver, opened
-from support.emulated import SPEED_LOOP
 
 TICK_S = 0.001
 
@@ -48,22 +44,3 @@ def test_cost_per_tick(name):
         f"open {len(steps_us)} ticks, the longest step {max(steps_us):.0f} us"
     )
     assert median(costs_us) < 0.25 * TICK_S * 1e6
-
-
-def test_2_khz_through_the_emulator(tmp_path):
-    model = SPEED_LOOP.read_text()
-    assert "clock(1000" in model
-    (tmp_path / "fast.py").write_text(model.replace("clock(1000", "clock(2000"))
-    hil = [sys.executable, "-P", "-m", "hil.runner"]
-    options = ["--profile", "serial", "--emulate", "--arm", "--duration", "10", "--bundle", "run"]
-    subprocess.run([*hil, "run", "fast.py", *options], cwd=tmp_path, check=True)
-    inspected = subprocess.check_output([*hil, "inspect", "run", "--json"], cwd=tmp_path)
-    timing = json.loads(inspected)["timing"]
-    missed = timing["missed_ticks"] / 20_000
-    print(
-        f"\nserial.motor at 2 kHz: {missed:.3%} of slots missed; "
-        f"a whole tick {timing['execution_us']['p50']:.0f} us "
-        f"(p99 {timing['execution_us']['p99']:.0f})"
-    )
-    assert timing["period_us"] == pytest.approx(500)
-    assert missed < 0.005

@@ -205,6 +205,8 @@ class _Player:
         elif event["command"]["type"] not in _ONLY_ABOUT_PACE:
             rig.submit(parse_command(event["command"]), "replay")
             rig.serve(0.0, -1)
+            while rig.desk.busy:
+                rig.serve(0.0, -1)
             rig.tune(self._pinned)
 
     def _drive(self, *demands: float) -> tuple[float, ...]:

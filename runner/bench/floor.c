@@ -87,7 +87,8 @@ int main(int argc, char **argv)
         rest_s = REST_SHARE * period_s < 1e-3 ? REST_SHARE * period_s : 1e-3;
     }
 
-    double used = seconds(CLOCK_PROCESS_CPUTIME_ID), start = seconds(CLOCK_MONOTONIC);
+    double used = seconds(CLOCK_PROCESS_CPUTIME_ID), grid_s = period_s < 1e-3 ? period_s : 1e-3;
+    double start = ((double)(long long)(seconds(CLOCK_MONOTONIC) / grid_s) + 1.5) * grid_s;
     for (long k = 0; k < last; k++) {
         double deadline = start + (double)k * period_s, woke = wait_until(deadline);
         long missed = skips ? (long)((woke - deadline) / period_s) : 0;

@@ -58,7 +58,6 @@ class Loop:
         self._deadline = self._waited_for = 0.0
         self._missed = self._ticks = self._dropped = self._dropped_told = 0
         self._timeline = rig.rate, rig.branch
-        self._profile = rig.guard.wiring.name
         self.asked_to_stop = False
         self.orphaned: dict[str, Any] | None = None
         """The event that tells of the supervisor's loss."""
@@ -236,8 +235,7 @@ class Loop:
             uplink.send("event", event, False)
         rig.events.clear()
         if rig.changed is not None:
-            swapped, self._profile = self._profile != rig.guard.wiring.name, rig.guard.wiring.name
-            uplink.send("status", description.status(rig, swapped), rig.changed)
+            uplink.send("status", description.status(rig), rig.changed)
             rig.changed = None
         for ticket, answer in self._replies:
             uplink.send("reply", ticket, answer)

@@ -36,6 +36,13 @@ class Pacer:
         self._rested_at = self._woke_at = deadline
         self._rest_s = min(self._rest_share * period_s, 1e-3)
 
+    def await_quiet_phase(self, period_s: float) -> None:
+        """The kernel's timer interrupts on whole milliseconds; deadlines should fall between."""
+        grid_s = min(period_s, 1e-3)
+        start = (self.clock() // grid_s + 1.5) * grid_s
+        while self.clock() < start:
+            pass
+
     def deadline(self, k: int) -> float:
         return self._origin + (k - self._first) * self.period_s
 

@@ -37,7 +37,7 @@ def _start(
     granted = realtime.request(core, timing.priority) if rig.setup.paced else {}
     rig.open()
     manifest = description.manifest(rig) | {"scheduling": granted}
-    status = description.status(rig, with_registry=True)
+    status = description.status(rig), description.registries(rig)
     supervisor.send((manifest, status, last, [str(path) for path in rig.model.siblings]))
     while not supervisor.poll(0.01):
         rig.catch_up()
@@ -46,15 +46,16 @@ def _start(
     uplink = Uplink(socket.socket(fileno=os.dup(supervisor.fileno())))
     pacer = Pacer(spin_s, must_rest=granted.get("policy") == "fifo")
     loop = Loop(rig, pacer, uplink, counters)
+    realtime.freeze_garbage()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: setattr(loop, "asked_to_stop", True))
     rig.catch_up()
+    pacer.await_quiet_phase(rig.engine.tick)
     return loop, uplink, bundle
 
 
 def _run(loop: Loop, rig: Rig) -> bool:
     """False if the run was cut short."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: setattr(loop, "asked_to_stop", True))
-    realtime.freeze_garbage()
     try:
         loop.run()
     except BaseException as error:

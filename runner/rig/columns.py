@@ -55,8 +55,13 @@ class Columns:
             self.raw_starts[name] = len(self.raw)
             self.raw += [prefix + column for column in wiring.raw_names()]
         self.width = end + len(self.raw)
+        self.sources = {
+            name: (self._derived(wiring), self._raw_lists(wiring))
+            for name, wiring in wirings.items()
+        }
+        """Under each profile, where the rest of a row comes from."""
 
-    def derived(self, wiring: Wiring) -> list[Callable[[list[float]], float]]:
+    def _derived(self, wiring: Wiring) -> list[Callable[[list[float]], float]]:
         """For each signal after the diagram's, what gives its value from the row so far."""
         found = [_ignoring_row(wiring.probe(signal.name)) for signal in self._probed]
         twin = self._twins.get(wiring.name)
@@ -66,7 +71,7 @@ class Columns:
             found.append(_difference(self.slices[name].start, self.slices[shadow].start))
         return found
 
-    def raw_lists(self, wiring: Wiring) -> list[list[float]]:
+    def _raw_lists(self, wiring: Wiring) -> list[list[float]]:
         before = self.raw_starts[wiring.name]
         after = len(self.raw) - before - len(wiring.raw_names())
         parts = [[math.nan] * before, *wiring.raw_lists(), [math.nan] * after]

@@ -43,8 +43,8 @@ def manifest(rig: Rig) -> dict[str, Any]:
     }
 
 
-def status(rig: Rig, with_registry: bool) -> dict[str, Any]:
-    found = {
+def status(rig: Rig) -> dict[str, Any]:
+    return {
         "state": STATES[rig.guard.state],
         "fault": rig.fault,
         "profile": rig.guard.wiring.name,
@@ -56,9 +56,14 @@ def status(rig: Rig, with_registry: bool) -> dict[str, Any]:
             for name, tamper in rig.tampering.active.items()
         },
     }
-    if with_registry:
-        return found | {"parameters": rig.params.describe(), "variants": rig.params.variants}
-    return found
+
+
+def registries(rig: Rig) -> dict[str, dict[str, Any]]:
+    """The rest of the status under each profile. It is told once, to keep a swap's tick short."""
+    return {
+        name: {"parameters": params.describe(), "variants": params.variants}
+        for name, params in rig.registries.items()
+    }
 
 
 def _signals(signals: Iterable[Signal]) -> list[dict[str, Any]]:

@@ -68,7 +68,8 @@ class Params:
 
     def check(self, values: Mapping[str, Any]) -> None:
         """Refuse what `set` would refuse."""
-        self._engine.check_params(self._sort(values)[0])
+        if own := self._sort(values)[0]:
+            self._engine.check_params(own)
 
     def set(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """All or none. Gives the values as they now are."""

@@ -5,7 +5,9 @@ A procedure may be closed at any step, by a stop or a fault, and then leaves thi
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from hil.errors import InputError, suggest
@@ -107,9 +109,12 @@ def swap(rig: Rig, name: str) -> Procedure:
     incoming = [link for link in new.links.values() if link not in old.links.values()]
     try:
         for link in incoming:
-            for _ in open_link(rig, link):
-                _keep_reading(rig, incoming)
-                yield
+            # With a pause on either side, so that no one tick has all of the work.
+            pause = [None] if link.real else []
+            with closing(open_link(rig, link)) as steps:
+                for _ in itertools.chain(pause, steps, pause):
+                    _keep_reading(rig, incoming)
+                    yield
         _keep_reading(rig, incoming)
         values = rig.values_for(new)
     except BaseException:

@@ -289,8 +289,7 @@ class Rig:
         self.twin = self._twins.get(wiring.name)
         if self.twin:
             self.twin.restart()
-        self._derived = self.columns.derived(wiring)
-        self._raw = self.columns.raw_lists(wiring)
+        self._derived, self._raw = self.columns.sources[wiring.name]
         self._advances = [driver.advance for driver in wiring.simulated.values()]
         self.history.forget_after(-1)
         self._keep_at = 0 if self.setup.history_s and not wiring.real else NEVER

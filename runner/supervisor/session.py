@@ -46,14 +46,17 @@ class Session:
     def __init__(
         self,
         manifest: dict[str, Any],
-        status: Status,
+        status: tuple[dict[str, Any], dict[str, dict[str, Any]]],
         connection: socket.socket,
         counters: between.Counters,
         recorder: Recorder,
         watchdog: Watchdog,
         checks: Checks,
     ) -> None:
-        self.manifest, self.status = manifest, status
+        """`status` is what the loop tells at each change, and each profile's registry."""
+        self.manifest = manifest
+        first, self._registries = status
+        self.status = cast(Status, first | self._registries[first["profile"]])
         self.url: str | None = None
         self.last_tick: float = math.inf
         self.bundle = recorder.path
@@ -197,13 +200,16 @@ class Session:
             listener.on_rows(rows)
 
     def _on_status(self, changes: dict[str, Any], values: dict[str, Any]) -> None:
-        status = {**self.status, **changes}
-        if values:
-            status["parameters"] = [
-                entry | {"value": values[entry["name"]]} if entry["name"] in values else entry
-                for entry in status["parameters"]
+        status: dict[str, Any] = {**self.status, **changes}
+        for profile, registry in self._registries.items() if values else ():
+            # A simulated device belongs to its profile; the diagram is the same under all.
+            own = profile == status["profile"]
+            new = {name: v for name, v in values.items() if own or not name.startswith("devices.")}
+            registry["parameters"] = [
+                entry | {"value": new[entry["name"]]} if entry["name"] in new else entry
+                for entry in registry["parameters"]
             ]
-        self.status = cast(Status, status)
+        self.status = cast(Status, status | self._registries[status["profile"]])
         for listener in self._listeners:
             listener.on_status(self.status)
 

@@ -171,7 +171,7 @@ def test_a_swap_to_real_opens_between_ticks_and_leaves_the_run_disarmed():
     run = swappable().tick(500)
     run.do("set_param", name="pid.P", value=0.07)
     tick = run.do("swap_profile", name="bench")
-    assert [row[2] for row in run.rows[tick - 5 :]] == [1] * 5 + [0]
+    assert [row[2] for row in run.rows[500:]] == [1] * (tick - 500) + [0] and tick > 505
     assert run.tick(50).device.writes == [] and run.rig.params.get("pid.P") == 0.07
 
 
