@@ -11,7 +11,7 @@ devices:
 sensors:
   speed: {channel: motor.velocity, min: -400, max: 400, max_age_ms: 50}
   position: {channel: motor.position}
-  current: {channel: motor.current}     # remove this line if the board has no current sensor
+  # current: {channel: motor.current}   # if the board has a current sensor
 actuators:
   voltage: {channel: motor.voltage, min: -12, max: 12, slew: 5000, safe: coast}
 twin: sim.yaml

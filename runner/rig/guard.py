@@ -181,6 +181,10 @@ class Guard:
                 except Exception as error:
                     self.device_fault(link, as_fault(error))
         self.written_at = self.clock()
+        for link in self.wiring.real_links:
+            # A stall may also have come between the look at the clock and the write.
+            if link.enabled and self.written_at - link.written_at > link.longest_away_s:
+                self.fault(_away(link, self.written_at - link.written_at))
 
     # The state machine.
 

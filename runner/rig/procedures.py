@@ -67,7 +67,7 @@ def clear(rig: Rig) -> Procedure:
             raise InputError(f"still faulted: {link.name}: {link.trouble}")
     if stale := guard.stale():
         raise InputError(f"still faulted: {stale[1].what} {stale[1].check}")
-    if guard.report and guard.report.cause == "model":
+    if guard.report and guard.report.cause in ("model", "not_finite"):
         # A state that made a block fail would else do so again before anyone could arm.
         rig.engine.rearm()
     guard.clear()

@@ -36,8 +36,11 @@ class Tampering:
         self.active: dict[str, Tamper] = {}
         """By signal. A new one takes the place of the old; an input stays beneath both."""
         for name, points in inputs.items():
-            signal = self.find(name, guard.wiring)
-            levels = [(t, _level(signal, value)) for t, value in points]
+            try:
+                signal = self.find(name, guard.wiring)
+                levels = [(t, _level(signal, value)) for t, value in points]
+            except InputError as error:
+                raise InputError(f"--input or --inputs: {error}") from None
             self._inputs[name] = Schedule(levels, engine.tick)
         self.place()
 

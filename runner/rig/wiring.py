@@ -8,7 +8,7 @@ from typing import Any
 
 from hil.device import MOTOR_WRITES
 from hil.drivers.contract import DeviceFault, Driver, SimulatedDriver
-from hil.errors import suggest
+from hil.errors import InputError, suggest
 from hil.names import Terminal
 from hil.profile import Device, Profile
 from hil.profile.loading import check_usage
@@ -312,9 +312,8 @@ def _check_bound(profile: Profile, section: str, names: Sequence[str]) -> None:
             continue
         what = f'the model\'s {section[:-1]} "{name}" is not bound to a channel.'
         if profile.document.data is None:
-            remedy = "Give a profile that binds it: --profile sim is a simulated motor."
-        else:
-            remedy = (
-                f"Add `{name}: {{channel: DEVICE.CHANNEL}}`. {suggest(name, bindings, 'Bound')}"
+            raise InputError(
+                f"--profile: {what}\nGive one that binds it; sim is a simulated motor."
             )
+        remedy = f"Add `{name}: {{channel: DEVICE.CHANNEL}}`. {suggest(name, bindings, 'Bound')}"
         raise profile.document.error((section,), f"{what}\n{remedy}")

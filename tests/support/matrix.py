@@ -98,6 +98,9 @@ class Trial:
 
     def send(self, number, targets):
         """Gives the time. Both are stopped first, so that neither can answer the other's death."""
+        # Stopped inside its write, the loop would finish that write; the guard's tests cover it.
+        if number == signal.SIGSTOP:
+            wait_for(lambda: self._loop_state() == "S", "the loop to sleep")
         now = time.monotonic()
         for sent in ([signal.SIGSTOP] if len(targets) > 1 else []) + [number]:
             for target in targets:
@@ -106,10 +109,13 @@ class Trial:
         return now
 
     def loop_is_gone(self):
+        return self._loop_state() == "Z"
+
+    def _loop_state(self):
         try:
-            return Path(f"/proc/{self.pids['loop']}/stat").read_text().split(") ")[1][0] == "Z"
+            return Path(f"/proc/{self.pids['loop']}/stat").read_text().split(") ")[1][0]
         except OSError:
-            return True
+            return "Z"
 
     def wait_until_safe(self):
         wait_for(lambda: not self.witness.pushed, "the motor to lose its drive")

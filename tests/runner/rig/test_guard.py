@@ -155,6 +155,13 @@ def test_a_loop_that_was_away_for_about_the_timeout_faults_before_it_writes(miss
     assert run.tick().cause == "away" and len(run.device.writes) == written
 
 
+def test_a_stall_inside_the_write_is_noticed_in_the_same_tick():
+    run = spinning()
+    write = run.device.write
+    run.device.write = lambda *arguments: (run.clock.advance(0.2), write(*arguments))
+    assert run.tick().cause == "away" and not run.device.driven
+
+
 def test_a_stale_sample_faults_at_its_age_limit():
     run = spinning(BENCH.replace("motor.velocity", "motor.velocity, max_age_ms: 20.5"))
     run.device.silent = True

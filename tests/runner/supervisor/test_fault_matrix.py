@@ -69,7 +69,7 @@ def test_nothing_covers_an_unprotected_output_when_both_processes_die(tmp_path):
         assert found.witness.pushed
 
 
-@pytest.mark.parametrize("case", ["serial_motor", "gpio_hbridge", "gpio_hbridge_unprotected"])
+@pytest.mark.parametrize("case", [*ONE_PER_DRIVER, "gpio_hbridge_unprotected"])
 def test_a_block_that_never_returns_gets_the_loop_killed(tmp_path, case):
     with trial(tmp_path, load_case(case)) as found, Client(found.run.url) as client:
         client.submit("set_param", name="how.value", value=MISCHIEF["hangs"])
