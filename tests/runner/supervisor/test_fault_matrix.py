@@ -48,8 +48,15 @@ def break_processes(found, how):
     assert code == (-number if number == signal.SIGKILL and "supervisor" in targets else 1)
 
 
-@pytest.mark.parametrize("how", SIGNALS)
-@pytest.mark.parametrize("case", ONE_PER_DRIVER)
+# To a device, "SIGKILL both" is the first half of "SIGSTOP both", and a block that never returns
+# is "SIGSTOP loop". So those two are run for one driver with a timeout, and one with a heartbeat.
+THOROUGH = ["serial_motor", "gpio_hbridge"]
+TRIALS = [
+    (c, how) for c in ONE_PER_DRIVER for how in SIGNALS if c in THOROUGH or how != "SIGKILL both"
+]
+
+
+@pytest.mark.parametrize(("case", "how"), TRIALS)
 def test_a_killed_or_stopped_process_leaves_no_output_on(tmp_path, case, how):
     with trial(tmp_path, load_case(case)) as found:
         break_processes(found, how)
@@ -69,7 +76,7 @@ def test_nothing_covers_an_unprotected_output_when_both_processes_die(tmp_path):
         assert found.witness.pushed
 
 
-@pytest.mark.parametrize("case", [*ONE_PER_DRIVER, "gpio_hbridge_unprotected"])
+@pytest.mark.parametrize("case", [*THOROUGH, "gpio_hbridge_unprotected"])
 def test_a_block_that_never_returns_gets_the_loop_killed(tmp_path, case):
     with trial(tmp_path, load_case(case)) as found, Client(found.run.url) as client:
         client.submit("set_param", name="how.value", value=MISCHIEF["hangs"])
